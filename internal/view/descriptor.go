@@ -1,0 +1,58 @@
+package view
+
+// A Descriptor tells readers how a view is keyed. The mirror publishes it in the Directory.
+type Descriptor struct {
+	Format  int    `json:"format"`
+	Product string `json:"product"`
+	Name    string `json:"name"`
+	// Sources feed the view. A slot is complete when it has the view's Mark for each.
+	Sources []string `json:"sources"`
+	// Layout changes with the meaning of keys, fields or pointers. A slot can be read by this
+	// descriptor only if its Mark has the same layout. It is empty until the table has been found.
+	Layout     string   `json:"layout"`
+	Key        []Column `json:"key"`
+	PrimaryKey []Column `json:"primary_key"`
+	Lookups    []Column `json:"lookups"`
+	// State and Reason are for people and for readiness probes. Reads go by the slots' marks.
+	State  State  `json:"state"`
+	Reason string `json:"reason,omitempty"`
+}
+
+// A Column is a column whose values stand in key names or fields. A value is spelled there as in
+// the row's JSON: a string without its quotes and escapes, anything else as its JSON text.
+type Column struct {
+	Name string `json:"name"`
+	Kind Kind   `json:"kind"`
+	// Labels lists the values of an Enum in their order.
+	Labels []string `json:"labels,omitempty"`
+}
+
+// A Kind says how a column's values compare.
+type Kind string
+
+// The kinds of column.
+const (
+	// Text values are ordered by their bytes.
+	Text Kind = "text"
+	// Padded values are Text whose trailing spaces mean nothing. Keys and fields leave them out.
+	Padded Kind = "padded"
+	// Number values are ordered by magnitude.
+	Number Kind = "number"
+	// UUID values are Text in lower case.
+	UUID Kind = "uuid"
+	// Enum values are ordered as the column's Labels.
+	Enum Kind = "enum"
+)
+
+// A State says whether a view can be served.
+type State string
+
+// The states of a view.
+const (
+	// Loading means that some slots are incomplete and are being filled.
+	Loading State = "loading"
+	// Ready means that every slot is complete.
+	Ready State = "ready"
+	// Stopped means that the table cannot be followed until a person acts.
+	Stopped State = "stopped"
+)

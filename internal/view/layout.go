@@ -1,0 +1,147 @@
+// Package view defines how mirrored tables are laid out in the grid, and reads them back.
+// It is all that the mirror, which writes views, shares with the roles that serve them.
+package view
+
+import (
+	"bytes"
+	"strconv"
+	"strings"
+)
+
+// Format is the version of the layout of keys and values that this package defines.
+const Format = 1
+
+// Reserved starts the name of every key that holds Siding's own data.
+const Reserved = "siding:"
+
+// Directory is a hash with the JSON of a Descriptor for each view, under the view's name.
+const Directory = Reserved + "views"
+
+// A Definition is what the user asks of one view.
+type Definition struct {
+	// Name is made of letters, digits, '_' and '-', so it is safe in key names and patterns.
+	Name string `json:"name"`
+	// Table is spelled as in SQL: perhaps quoted, perhaps with its schema.
+	Table string `json:"table"`
+	// Key lists the columns that name a row's hash. Empty means the primary key.
+	Key []string `json:"key,omitempty"`
+	// Lookups lists further columns to find rows by.
+	Lookups []string `json:"lookups,omitempty"`
+	// Columns lists the columns that a row's JSON holds. Empty means all.
+	Columns []string `json:"columns,omitempty"`
+}
+
+// RowPrefix starts the name of each hash of rows of a view. The row's key follows it.
+func RowPrefix(view string) string { return view + ":" }
+
+// PointerPrefix starts the name of each hash of pointers for one lookup column. The column's value
+// follows it. Each field of such a hash is made by AppendPointer, and its value is empty.
+func PointerPrefix(view, column string) string {
+	return PointersPrefix(view) + string(AppendPart(nil, []byte(column))) + ":"
+}
+
+// PointersPrefix starts the name of every hash of pointers of a view.
+func PointersPrefix(view string) string { return Reserved + "by:" + view + ":" }
+
+// NullBuckets is the number of hashes that list a view's rows with a NULL key. There are several so
+// that a table full of such rows does not fill one group.
+const NullBuckets = 64
+
+// NullPrefix starts the name of each hash that lists the primary keys of rows with a NULL key. The
+// bucket's number follows it.
+func NullPrefix(view string) string { return Reserved + "null:" + view + ":" }
+
+// NullKey names one of the NullBuckets hashes of a view.
+func NullKey(view string, bucket int) string { return NullPrefix(view) + strconv.Itoa(bucket) }
+
+// AppliedKey names a string that holds, in decimal, a commit position of the source: every
+// transaction that ended at or before it is in the grid. The mirror keeps renewing the key while it
+// streams, so the key is absent when the source is not being followed.
+func AppliedKey(source string) string { return Reserved + "applied:" + source }
+
+// AppendPart appends one value of a composite key, with ':' and '\' escaped by a backslash.
+func AppendPart(dst, part []byte) []byte {
+	for _, c := range part {
+		if c == ':' || c == '\\' {
+			dst = append(dst, '\\')
+		}
+		dst = append(dst, c)
+	}
+	return dst
+}
+
+// AppendKey appends the key made of the given column values: a single value as it is, and several
+// escaped and joined by ':'. A primary key becomes a hash field in the same way.
+func AppendKey(dst []byte, parts ...[]byte) []byte {
+	if len(parts) == 1 {
+		return append(dst, parts[0]...)
+	}
+	for i, part := range parts {
+		if i > 0 {
+			dst = append(dst, ':')
+		}
+		dst = AppendPart(dst, part)
+	}
+	return dst
+}
+
+// SplitKey undoes AppendKey for a key of n columns. It reports false if the key has another number.
+func SplitKey(key []byte, n int) ([][]byte, bool) {
+	if n == 1 {
+		return [][]byte{key}, true
+	}
+	parts := append(make([][]byte, 0, n), []byte{})
+	for i := 0; i < len(key); i++ {
+		switch key[i] {
+		case ':':
+			parts = append(parts, []byte{})
+			continue
+		case '\\':
+			if i++; i == len(key) {
+				return nil, false
+			}
+		}
+		parts[len(parts)-1] = append(parts[len(parts)-1], key[i])
+	}
+	return parts, len(parts) == n
+}
+
+// AppendPointer appends the pointer to a row: the length of its key, ':', the key and the field.
+func AppendPointer(dst, key, field []byte) []byte {
+	dst = append(strconv.AppendInt(dst, int64(len(key)), 10), ':')
+	return append(append(dst, key...), field...)
+}
+
+// SplitPointer undoes AppendPointer. It reports false for anything that AppendPointer did not make.
+func SplitPointer(pointer []byte) (key, field []byte, ok bool) {
+	length, rest, found := bytes.Cut(pointer, []byte{':'})
+	n, err := strconv.Atoi(string(length))
+	if !found || err != nil || n < 0 || n > len(rest) {
+		return nil, nil, false
+	}
+	return rest[:n], rest[n:], true
+}
+
+// SlotKey names the hash that holds one source's state for one cluster hash slot. tag is a hash tag
+// that falls in that slot. The hash has a field MarkField for each view.
+func SlotKey(tag, source string) string { return Reserved + "slot:{" + tag + "}:" + source }
+
+// MarkPrefix starts each field of a slot's hash that holds a Mark.
+const MarkPrefix = "v:"
+
+// MarkField names the field of a slot's hash that holds the view's Mark.
+func MarkField(view string) string { return MarkPrefix + view }
+
+// A Mark says what a hash slot holds of a view: "<layout>.<build>" once its rows and pointers are
+// complete. An empty or absent mark means that the slot is incomplete.
+type Mark string
+
+// NewMark returns the mark of a complete slot. The build tells the mirror which state of the
+// table's schema the slot was filled from; readers ignore it.
+func NewMark(layout, build string) Mark { return Mark(layout + "." + build) }
+
+// Layout returns the Descriptor.Layout that the slot was filled for, or "" if it is incomplete.
+func (m Mark) Layout() string {
+	layout, _, _ := strings.Cut(string(m), ".")
+	return layout
+}
