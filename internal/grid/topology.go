@@ -1,0 +1,150 @@
+package grid
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/sidingdb/siding/internal/resp"
+)
+
+// A Group is a primary with its replicas, as host:port pairs.
+type Group struct {
+	Primary string
+	// Replicas is sorted, and leaves out those that the grid has declared failed.
+	Replicas []string
+}
+
+// A Topology says which group owns each hash slot. It never changes once made.
+type Topology struct {
+	// Cluster is false for a single server, which is one group that owns all slots.
+	Cluster bool
+	// Groups are those that own slots, in the order of their first slots.
+	Groups []Group
+	owners [Slots]uint16
+}
+
+// Owner returns the index in Groups of the group that owns a slot.
+func (t *Topology) Owner(slot int) int { return int(t.owners[slot]) }
+
+func (t *Topology) primaryOf(slot int) string { return t.Groups[t.owners[slot]].Primary }
+
+// Equal reports whether both have the same groups with the same slots.
+func (t *Topology) Equal(other *Topology) bool {
+	if t == nil || other == nil {
+		return t == other
+	}
+	return t.Cluster == other.Cluster && t.owners == other.owners &&
+		slices.EqualFunc(t.Groups, other.Groups, func(a, b Group) bool {
+			return a.Primary == b.Primary && slices.Equal(a.Replicas, b.Replicas)
+		})
+}
+
+// ResolveAddr turns an endpoint named by the server at origin, in a redirection for instance, into
+// an address to dial. Servers put no brackets around IPv6 hosts, and no host means their own.
+func ResolveAddr(endpoint, origin string) string {
+	colon := strings.LastIndexByte(endpoint, ':')
+	host, port := strings.Trim(endpoint[:max(colon, 0)], "[]"), endpoint[colon+1:]
+	if host == "" || host == "?" {
+		host, _, _ = net.SplitHostPort(origin)
+	}
+	return net.JoinHostPort(host, port)
+}
+
+func elements(v resp.Value) []resp.Value { return slices.Collect(v.Elements()) }
+
+// parseRole reads a single server's reply to ROLE.
+func parseRole(role resp.Value, origin string) (*Topology, error) {
+	parts := elements(role)
+	if len(parts) != 3 || string(parts[0].Bytes()) != "master" {
+		return nil, errors.New("it is not a primary; give the primary's address")
+	}
+	group := Group{Primary: origin}
+	for replica := range parts[2].Elements() {
+		if fields := elements(replica); len(fields) >= 2 {
+			group.Replicas = append(group.Replicas, net.JoinHostPort(string(fields[0].Bytes()), string(fields[1].Bytes())))
+		}
+	}
+	slices.Sort(group.Replicas)
+	return &Topology{Groups: []Group{group}}, nil
+}
+
+// parseCluster reads the replies to CLUSTER SLOTS and CLUSTER NODES. The first has the endpoints
+// that clients should use, but hides a replica until it is known to have received a write.
+func parseCluster(slots resp.Value, nodes, origin string) (*Topology, error) {
+	var ownerIDs [Slots]string
+	addrs := map[string]string{}
+	for entry := range slots.Elements() {
+		first, last, owner, err := parseRange(entry, origin, addrs)
+		if err != nil {
+			return nil, err
+		}
+		for slot := first; slot <= last; slot++ {
+			ownerIDs[slot] = owner
+		}
+	}
+	replicas := parseReplicas(nodes, origin, addrs)
+	t := &Topology{Cluster: true}
+	groups := map[string]uint16{}
+	var count uint16
+	for slot, id := range &ownerIDs {
+		if id == "" {
+			return nil, fmt.Errorf("no group owns hash slot %d; finish creating the cluster, or repair it", slot)
+		}
+		if _, known := groups[id]; !known {
+			groups[id] = count
+			count++
+			t.Groups = append(t.Groups, Group{Primary: addrs[id], Replicas: slices.Sorted(slices.Values(replicas[id]))})
+		}
+		t.owners[slot] = groups[id]
+	}
+	return t, nil
+}
+
+// parseRange reads one entry of CLUSTER SLOTS, and adds its servers to addrs under their IDs.
+func parseRange(entry resp.Value, origin string, addrs map[string]string) (first, last int64, owner string, err error) {
+	malformed := errors.New("its reply to CLUSTER SLOTS is malformed")
+	parts := elements(entry)
+	if len(parts) < 3 {
+		return 0, 0, "", malformed
+	}
+	first, last = parts[0].Int(), parts[1].Int()
+	if first < 0 || last >= Slots {
+		return 0, 0, "", malformed
+	}
+	// The primary is listed first, so it is seen last.
+	for _, server := range slices.Backward(parts[2:]) {
+		fields := elements(server)
+		if len(fields) < 3 {
+			return 0, 0, "", malformed
+		}
+		owner = string(fields[2].Bytes())
+		addrs[owner] = ResolveAddr(string(fields[0].Bytes())+":"+strconv.FormatInt(fields[1].Int(), 10), origin)
+	}
+	return first, last, owner, nil
+}
+
+// parseReplicas returns the addresses of the working replicas under their primaries' IDs.
+func parseReplicas(nodes, origin string, addrs map[string]string) map[string][]string {
+	replicas := map[string][]string{}
+	for line := range strings.Lines(nodes) {
+		fields := strings.Fields(line)
+		if len(fields) < 4 {
+			continue
+		}
+		id, flags, primary := fields[0], strings.Split(fields[2], ","), fields[3]
+		if !slices.Contains(flags, "slave") || slices.Contains(flags, "fail") || slices.Contains(flags, "noaddr") {
+			continue
+		}
+		addr, listed := addrs[id]
+		if !listed {
+			endpoint, _, _ := strings.Cut(fields[1], "@")
+			addr = ResolveAddr(endpoint, origin)
+		}
+		replicas[primary] = append(replicas[primary], addr)
+	}
+	return replicas
+}
