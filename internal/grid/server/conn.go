@@ -1,0 +1,159 @@
+package server
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"net"
+	"strings"
+	"sync"
+
+	"github.com/valkey-io/valkey-go"
+)
+
+// Auth is what it takes to connect to a server.
+type Auth struct {
+	Username, Password string
+	TLS                *tls.Config
+}
+
+// Conn sends administrative commands to one server. It follows no redirection and repeats no
+// command. It connects on first use and again after a failure, and is safe for concurrent use.
+type Conn struct {
+	Addr string
+	auth Auth
+
+	mu     sync.Mutex
+	client valkey.Client // nil until a dial has succeeded
+}
+
+// NewConn returns a Conn for the server at addr.
+func NewConn(addr string, auth Auth) *Conn { return &Conn{Addr: addr, auth: auth} }
+
+// Close drops the connection. The Conn remains usable.
+func (c *Conn) Close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.client != nil {
+		c.client.Close()
+		c.client = nil
+	}
+}
+
+// Do sends one command. An error reply is an error, and a null reply is not.
+func (c *Conn) Do(ctx context.Context, args ...string) (valkey.ValkeyMessage, error) {
+	client, err := c.connect(ctx)
+	if err != nil {
+		return valkey.ValkeyMessage{}, fmt.Errorf("connect to %s: %w", c.Addr, err)
+	}
+	reply, err := client.Do(ctx, client.B().Arbitrary(args...).Build()).ToMessage()
+	if err != nil && !valkey.IsValkeyNil(err) {
+		if _, replied := valkey.IsValkeyErr(err); !replied {
+			c.Close()
+		}
+		return reply, fmt.Errorf("%s on %s: %w", commandName(args), c.Addr, err)
+	}
+	return reply, nil
+}
+
+// Run sends one command and discards its reply.
+func (c *Conn) Run(ctx context.Context, args ...string) error {
+	_, err := c.Do(ctx, args...)
+	return err
+}
+
+// Text sends one command whose reply is a string. A null reply is the empty string.
+func (c *Conn) Text(ctx context.Context, args ...string) (string, error) {
+	reply, err := c.Do(ctx, args...)
+	if err != nil || reply.IsNil() {
+		return "", err
+	}
+	return reply.ToString()
+}
+
+// Int sends one command whose reply is an integer.
+func (c *Conn) Int(ctx context.Context, args ...string) (int64, error) {
+	reply, err := c.Do(ctx, args...)
+	if err != nil {
+		return 0, err
+	}
+	return reply.AsInt64()
+}
+
+// Strings sends one command whose reply is an array of strings.
+func (c *Conn) Strings(ctx context.Context, args ...string) ([]string, error) {
+	reply, err := c.Do(ctx, args...)
+	if err != nil {
+		return nil, err
+	}
+	return reply.AsStrSlice()
+}
+
+// Fields sends a command such as INFO or CLUSTER INFO, whose reply is lines of name:value.
+func (c *Conn) Fields(ctx context.Context, args ...string) (map[string]string, error) {
+	text, err := c.Text(ctx, args...)
+	fields := map[string]string{}
+	for line := range strings.Lines(text) {
+		if name, value, ok := strings.Cut(strings.TrimSpace(line), ":"); ok {
+			fields[name] = value
+		}
+	}
+	return fields, err
+}
+
+func (c *Conn) connect(ctx context.Context) (valkey.Client, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.client != nil {
+		return c.client, nil
+	}
+	// The library's handshake takes no context: it is bounded by the dialer's time-out alone.
+	var stops []func() bool
+	var dialing sync.Mutex
+	handshake := true
+	client, err := valkey.NewClient(valkey.ClientOption{
+		InitAddress: []string{c.Addr}, Username: c.auth.Username, Password: c.auth.Password, TLSConfig: c.auth.TLS,
+		ForceSingleClient: true, DisableCache: true, DisableRetry: true, AlwaysRESP2: true,
+		ClientSetInfo: valkey.DisableClientSetInfo, PipelineMultiplex: -1,
+		RingScaleEachConn: 4, ReadBufferEachConn: 16 << 10, WriteBufferEachConn: 16 << 10,
+		ConnWriteTimeout: patience,
+		DialCtxFn: func(dialCtx context.Context, addr string, dialer *net.Dialer, config *tls.Config) (net.Conn, error) {
+			dialing.Lock()
+			defer dialing.Unlock()
+			if !handshake {
+				return dial(dialCtx, addr, dialer, config)
+			}
+			conn, err := dial(ctx, addr, dialer, config)
+			if err == nil {
+				stops = append(stops, context.AfterFunc(ctx, func() { _ = conn.Close() }))
+			}
+			return conn, err
+		},
+	})
+	dialing.Lock()
+	handshake = false
+	dialing.Unlock()
+	for _, stop := range stops {
+		stop()
+	}
+	if err != nil {
+		return nil, err
+	}
+	c.client = client
+	return client, nil
+}
+
+func dial(ctx context.Context, addr string, dialer *net.Dialer, config *tls.Config) (net.Conn, error) {
+	if config != nil {
+		return (&tls.Dialer{NetDialer: dialer, Config: config}).DialContext(ctx, "tcp", addr)
+	}
+	return dialer.DialContext(ctx, "tcp", addr)
+}
+
+// commandName leaves out the arguments, which may hold passwords and data.
+func commandName(args []string) string {
+	if len(args) > 1 && (args[0] == "CLUSTER" || args[0] == "CONFIG" || args[0] == "CLIENT") {
+		return args[0] + " " + args[1]
+	}
+	return args[0]
+}

@@ -1,0 +1,75 @@
+package server
+
+import (
+	"context"
+	"net"
+	"strconv"
+	"time"
+)
+
+// migrateTimeout is how long MIGRATE waits for the target at any one step.
+const migrateTimeout = 30 * time.Second
+
+// Move carries one hash slot between two primaries, key by key. Every step may be repeated.
+type Move struct {
+	Slot     int
+	From, To *Conn
+}
+
+// Open marks the slot as importing and then as migrating, so that no client is sent to a server
+// that would send it back.
+func (m Move) Open(ctx context.Context) error {
+	if err := m.mark(ctx, m.To, "IMPORTING", m.From); err != nil {
+		return err
+	}
+	return m.mark(ctx, m.From, "MIGRATING", m.To)
+}
+
+// Remaining returns up to limit keys that have not moved.
+func (m Move) Remaining(ctx context.Context, limit int) ([]string, error) {
+	return m.From.Strings(ctx, "CLUSTER", "GETKEYSINSLOT", strconv.Itoa(m.Slot), strconv.Itoa(limit))
+}
+
+// Send moves keys. A key that both sides have is left from an attempt whose reply was lost, and
+// clients have only seen the source's copy since, so that one wins.
+func (m Move) Send(ctx context.Context, keys []string) error {
+	host, port, err := net.SplitHostPort(m.To.Addr)
+	if err != nil {
+		return err
+	}
+	args := []string{"MIGRATE", host, port, "", "0", strconv.FormatInt(migrateTimeout.Milliseconds(), 10), "REPLACE"}
+	switch auth := m.To.auth; {
+	case auth.Username != "":
+		args = append(args, "AUTH2", auth.Username, auth.Password)
+	case auth.Password != "":
+		args = append(args, "AUTH", auth.Password)
+	}
+	return m.From.Run(ctx, append(append(args, "KEYS"), keys...)...)
+}
+
+// Close gives the emptied slot to the target. The target hears first, so that the slot always has
+// an owner; the other primaries would hear by gossip, but later.
+func (m Move) Close(ctx context.Context, primaries []*Conn) error {
+	if err := m.mark(ctx, m.To, "NODE", m.To); err != nil {
+		return err
+	}
+	if err := m.mark(ctx, m.From, "NODE", m.To); err != nil {
+		return err
+	}
+	for _, c := range primaries {
+		if c != m.To && c != m.From {
+			if err := m.mark(ctx, c, "NODE", m.To); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (m Move) mark(ctx context.Context, on *Conn, state string, peer *Conn) error {
+	id, err := peer.Text(ctx, "CLUSTER", "MYID")
+	if err != nil {
+		return err
+	}
+	return on.Run(ctx, "CLUSTER", "SETSLOT", strconv.Itoa(m.Slot), state, id)
+}

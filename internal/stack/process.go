@@ -1,0 +1,162 @@
+// Package stack runs throwaway PostgreSQL and Valkey or Redis servers on free loopback ports, for
+// the demo, the tests and the benchmarks. Package stacktest ties them to a test's lifetime.
+//
+// Servers and their files go away with the process that started them, even if it is killed.
+package stack
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"runtime"
+	"syscall"
+	"time"
+
+	"github.com/sidingdb/siding/internal/grid/server"
+)
+
+// patience bounds every wait for a server. It is generous because tests share busy machines.
+const patience = 90 * time.Second
+
+// Process is a child that does not outlive this process on Linux.
+type Process struct {
+	cmd  *exec.Cmd
+	log  string
+	done chan struct{}
+}
+
+// StartProcess starts cmd in a process group of its own, appending its output to the file log.
+// The child gets the signal onOrphan if this process dies.
+func StartProcess(cmd *exec.Cmd, log string, onOrphan syscall.Signal) (*Process, error) {
+	out, err := os.OpenFile(log, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	defer out.Close()
+	cmd.Stdout, cmd.Stderr = out, out
+	if cmd.SysProcAttr == nil {
+		cmd.SysProcAttr = &syscall.SysProcAttr{}
+	}
+	cmd.SysProcAttr.Setpgid = true // Ctrl-C is for the parent, which stops things in order
+	signalOrphan(cmd.SysProcAttr, onOrphan)
+
+	p := &Process{cmd: cmd, log: log, done: make(chan struct{})}
+	started := make(chan error)
+	go func() {
+		// The kernel signals the child when the thread that started it ends, so keep that thread.
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		defer close(p.done)
+		err := cmd.Start()
+		started <- err
+		if err == nil {
+			_ = cmd.Wait() // the log says why it ended
+		}
+	}()
+	if err := <-started; err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+// Pid is the child's process ID.
+func (p *Process) Pid() int { return p.cmd.Process.Pid }
+
+// Signal sends a signal, unless the child has ended.
+func (p *Process) Signal(sig syscall.Signal) { _ = p.cmd.Process.Signal(sig) }
+
+// End sends a signal and waits for the child to exit. It kills a child that takes too long.
+// It does nothing to a nil Process.
+func (p *Process) End(sig syscall.Signal) {
+	if p == nil {
+		return
+	}
+	p.Signal(sig)
+	p.Signal(syscall.SIGCONT)
+	select {
+	case <-p.done:
+	case <-time.After(patience):
+		p.Signal(syscall.SIGKILL)
+		<-p.done
+	}
+}
+
+// Running reports whether the child has not exited.
+func (p *Process) Running() bool {
+	select {
+	case <-p.done:
+		return false
+	default:
+		return true
+	}
+}
+
+// AwaitReady calls ready until it succeeds. If the child exits first, the error quotes its log.
+func (p *Process) AwaitReady(ctx context.Context, ready func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	ctx, exited := context.WithCancelCause(ctx)
+	defer exited(nil)
+	err := server.Await(ctx, func() error {
+		if !p.Running() {
+			exited(errors.New("it exited"))
+		}
+		return ready(ctx)
+	})
+	if err != nil {
+		return fmt.Errorf("start %s: %w; its log ends:\n%s", p.cmd.Path, err, server.LogTail([]byte(p.Log())))
+	}
+	return nil
+}
+
+// Log returns all that the child has written.
+func (p *Process) Log() string {
+	text, _ := os.ReadFile(p.log) // a log that is gone is empty
+	return string(text)
+}
+
+// scratch is a temporary directory that a small shell removes once its input closes, which also
+// happens when this process is killed.
+type scratch struct {
+	path    string
+	janitor *exec.Cmd
+	alive   io.Closer
+}
+
+// The pauses give orphaned servers time to stop writing.
+const janitorScript = `read -r _; for pause in 1 1 2 4; do rm -rf "$1" && [ ! -e "$1" ] && exit; sleep $pause; done`
+
+func newScratch(parent, kind string) (*scratch, error) {
+	path, err := os.MkdirTemp(parent, "siding-"+kind+"-")
+	if err != nil {
+		return nil, err
+	}
+	s := &scratch{path: path, janitor: exec.Command("/bin/sh", "-c", janitorScript, "janitor", path)}
+	s.janitor.Env = []string{"PATH=/usr/bin:/bin:" + os.Getenv("PATH")}
+	s.janitor.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	if s.alive, err = s.janitor.StdinPipe(); err == nil {
+		err = s.janitor.Start()
+	}
+	if err != nil {
+		return nil, errors.Join(err, os.Remove(path))
+	}
+	return s, nil
+}
+
+func (s *scratch) remove() {
+	if s == nil {
+		return
+	}
+	_ = s.alive.Close()
+	_ = s.janitor.Wait() // a second call has nothing to wait for
+}
+
+// await calls check until it succeeds, for as long as patience allows.
+func await(ctx context.Context, check func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	return server.Await(ctx, func() error { return check(ctx) })
+}
