@@ -1,0 +1,59 @@
+package admin
+
+import (
+	"net/http"
+	"time"
+
+	"github.com/sidingdb/siding/internal/mirror"
+)
+
+// The operations of every process, and those of the mirror.
+var (
+	GetStatus = Operation[None, Status]{http.MethodGet, "/admin/v1/status"}
+	Verify    = Operation[VerifyRequest, mirror.Comparison]{http.MethodPost, "/admin/v1/mirror/verify"}
+	Reload    = Operation[ReloadRequest, None]{http.MethodPost, "/admin/v1/mirror/reload"}
+	Refresh   = Operation[RefreshRequest, None]{http.MethodPost, "/admin/v1/mirror/refresh"}
+	Explain   = Operation[ExplainRequest, mirror.Explanation]{http.MethodPost, "/admin/v1/mirror/explain"}
+)
+
+// Status is the state of a running process.
+type Status struct {
+	Product string    `json:"product"`
+	Version string    `json:"version"`
+	PID     int       `json:"pid"`
+	Started time.Time `json:"started"`
+	Roles   []Role    `json:"roles"`
+	// Mirrors has an entry for each source, if the process has the mirror role.
+	Mirrors []mirror.Status `json:"mirrors,omitempty"`
+}
+
+// A Role is one running part of a process.
+type Role struct {
+	Name string `json:"name"`
+	// Addr is the host:port that the role really listens on, if any.
+	Addr string `json:"addr,omitempty"`
+	TLS  bool   `json:"tls,omitempty"`
+}
+
+// A VerifyRequest asks for a full check of one view.
+type VerifyRequest struct {
+	View   string `json:"view"`
+	Repair bool   `json:"repair"`
+}
+
+// A ReloadRequest asks for a view to be rebuilt in place.
+type ReloadRequest struct {
+	View string `json:"view"`
+}
+
+// A RefreshRequest asks for keys to be read again from the source.
+type RefreshRequest struct {
+	View string   `json:"view"`
+	Keys [][]byte `json:"keys"`
+}
+
+// An ExplainRequest asks about one key.
+type ExplainRequest struct {
+	View string `json:"view"`
+	Key  []byte `json:"key"`
+}

@@ -1,0 +1,46 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/sidingdb/siding/internal/admin"
+)
+
+// The exit statuses.
+const (
+	exitDone    = 0
+	exitFailed  = 1
+	exitUsage   = 2
+	exitStopped = 3
+)
+
+// errReported fails a command whose report has already said what is wrong.
+var errReported = errors.New("see the report")
+
+// A usageError is a fault in the command line or the configuration.
+type usageError struct{ error }
+
+func (e usageError) Unwrap() error { return e.error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// exit prints a command's error and returns its exit status.
+func (a *app) exit(ctx context.Context, err error) int {
+	_, usage := errors.AsType[usageError](err)
+	_, refused := errors.AsType[admin.RequestError](err)
+	status := exitFailed
+	switch {
+	case err == nil:
+		return exitDone
+	case errors.Is(err, errReported):
+		return exitFailed
+	case usage || refused:
+		status = exitUsage
+	case ctx.Err() != nil:
+		status, err = exitStopped, errors.New("stopped as asked; the command can be run again")
+	}
+	fmt.Fprintln(a.stderr, "siding:", printableLines(err.Error()))
+	return status
+}

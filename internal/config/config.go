@@ -1,0 +1,112 @@
+// Package config reads and validates siding.yaml.
+//
+// Errors name the line, the setting and the likely fix. They never repeat a value, since any value
+// may be a misplaced password.
+package config
+
+import (
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"time"
+)
+
+// The addresses that listeners use unless they are configured otherwise.
+const (
+	DefaultAPI     = "127.0.0.1:8080"
+	DefaultConsole = "127.0.0.1:8090"
+	DefaultProxy   = "127.0.0.1:6380"
+)
+
+// Config is a whole configuration. A section that is a pointer is nil when the file leaves it out.
+type Config struct {
+	Product     string               `yaml:"product"`
+	DataDir     Path                 `yaml:"data_dir"`
+	Coordinator string               `yaml:"coordinator"`
+	Sources     map[string]SourceURL `yaml:"sources"`
+	Views       map[string]View      `yaml:"views"`
+	Mirror      Mirror               `yaml:"mirror"`
+	Grid        Grid                 `yaml:"grid"`
+	API         *API                 `yaml:"api"`
+	Console     Console              `yaml:"console"`
+	Log         Log                  `yaml:"log"`
+}
+
+// Log says how a process logs.
+type Log struct {
+	Level string `yaml:"level"`
+	// Format is "text" or "json".
+	Format string `yaml:"format"`
+
+	level slog.Level
+}
+
+// Threshold returns the lowest level that is logged.
+func (l Log) Threshold() slog.Level { return l.level }
+
+// A Path names a file. A relative path in a configuration starts at the configuration's folder.
+type Path string
+
+// Load reads the configuration in a file.
+func Load(file string) (*Config, error) {
+	text, err := os.ReadFile(file)
+	if err != nil {
+		return nil, fmt.Errorf("read the configuration: %w", err)
+	}
+	return Parse(file, text, os.LookupEnv)
+}
+
+// Parse reads the text of the configuration called file, and looks up its variables with env.
+func Parse(file string, text []byte, env func(string) (string, bool)) (*Config, error) {
+	dir, err := filepath.Abs(filepath.Dir(file))
+	if err != nil {
+		return nil, fmt.Errorf("find the folder of %s: %w", file, err)
+	}
+	c := &Config{
+		Product:     "siding",
+		DataDir:     Path(filepath.Join(dir, "data")),
+		Coordinator: "embedded",
+		Mirror:      Mirror{RollingCheck: 0.3, FullCheck: Window{From: 2 * time.Hour, To: 5 * time.Hour}},
+		Log:         Log{Level: "info", Format: "text"},
+	}
+	p := &problems{file: file, lines: map[string]int{}}
+	d := decoder{problems: p, dir: dir, env: env}
+	d.document(text, c)
+	if len(p.found) == 0 {
+		c.validate(p)
+	}
+	if err := p.err(); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// validate checks what the types alone do not, and fills in the defaults that depend on other settings.
+func (c *Config) validate(p *problems) {
+	if !shortName.MatchString(c.Product) {
+		p.add("product", shortNameRule)
+	}
+	if c.Coordinator != "embedded" {
+		p.add("coordinator", "must be embedded")
+	}
+	c.validateMirror(p)
+	c.Grid.validate(p)
+	if c.API == nil && len(c.Views) > 0 {
+		c.API = &API{}
+	}
+	if c.API != nil {
+		c.API.validate(p)
+	}
+	c.Console.validate(p)
+	c.Log.validate(p)
+}
+
+func (l *Log) validate(p *problems) {
+	if l.level.UnmarshalText([]byte(l.Level)) != nil {
+		p.add("log.level", "must be debug, info, warn or error")
+	}
+	if l.Format != "text" && l.Format != "json" {
+		p.add("log.format", "must be text or json")
+	}
+}

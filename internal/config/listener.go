@@ -1,0 +1,93 @@
+package config
+
+import (
+	"cmp"
+	"net"
+	"net/netip"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+// API configures the HTTP API that serves views.
+type API struct {
+	Listen string     `yaml:"listen"`
+	Tokens []string   `yaml:"tokens"`
+	TLS    *ServerTLS `yaml:"tls"`
+}
+
+func (a *API) validate(p *problems) {
+	a.Listen = cmp.Or(a.Listen, DefaultAPI)
+	validateListen(p, "api.listen", a.Listen, "api.tokens", len(a.Tokens) > 0)
+	for _, token := range a.Tokens {
+		validateToken(p, "api.tokens", token)
+	}
+	a.TLS.load(p, "api.tls")
+}
+
+// Console configures the admin API and /metrics.
+type Console struct {
+	// Listen is empty if the file leaves it out.
+	Listen string `yaml:"listen"`
+	// Token is empty if Siding is to make one.
+	Token string     `yaml:"token"`
+	TLS   *ServerTLS `yaml:"tls"`
+}
+
+func (c *Console) validate(p *problems) {
+	if p.has("console.listen") {
+		validateListen(p, "console.listen", c.Listen, "console.token", c.Token != "")
+	}
+	if p.has("console.token") {
+		validateToken(p, "console.token", c.Token)
+	}
+	c.TLS.load(p, "console.tls")
+}
+
+// validateListen checks a listener's address. credentials names the setting that an address beyond
+// loopback needs, and guarded says whether it is set.
+func validateListen(p *problems, path, addr, credentials string, guarded bool) {
+	if _, _, ok := splitAddr(addr); !ok {
+		p.add(path, "must be host:port, such as 127.0.0.1:8080; port 0 picks a free one")
+	} else if !guarded && !IsLoopback(addr) {
+		p.add(path, "other hosts can reach this address, so it needs credentials; set %s, or listen on 127.0.0.1", credentials)
+	}
+}
+
+var tokenForm = regexp.MustCompile(`^[!-~]+$`)
+
+func validateToken(p *problems, path, token string) {
+	if !tokenForm.MatchString(token) {
+		p.add(path, "a token must be ASCII with no spaces, and not empty; `openssl rand -hex 16` makes one")
+	}
+}
+
+var hostForm = regexp.MustCompile(`^[\w.:%-]*$`)
+
+func splitAddr(addr string) (host string, port uint64, ok bool) {
+	host, number, err := net.SplitHostPort(addr)
+	if err != nil || !hostForm.MatchString(host) {
+		return "", 0, false
+	}
+	port, err = strconv.ParseUint(number, 10, 16)
+	return host, port, err == nil
+}
+
+// IsLoopback reports whether only this host can reach a host:port.
+func IsLoopback(addr string) bool {
+	host, _, _ := splitAddr(addr)
+	ip, err := netip.ParseAddr(host)
+	return strings.EqualFold(host, "localhost") || err == nil && ip.IsLoopback()
+}
+
+// FreeAddr returns the usual host:port if nothing listens there, and otherwise a free port of its host.
+func FreeAddr(usual string) (string, error) {
+	l, err := net.Listen("tcp", usual)
+	if err != nil {
+		host, _, _ := splitAddr(usual)
+		if l, err = net.Listen("tcp", net.JoinHostPort(host, "0")); err != nil {
+			return "", err
+		}
+	}
+	return l.Addr().String(), l.Close()
+}

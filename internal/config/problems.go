@@ -1,0 +1,72 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+)
+
+// problems collects everything that is wrong with a file, so that one run reports it all.
+type problems struct {
+	file string
+	// lines holds the line of each setting in the file, by its dotted path.
+	lines map[string]int
+	found []problem
+}
+
+type problem struct {
+	line int
+	text string
+}
+
+// has reports whether the file names a setting.
+func (p *problems) has(path string) bool { return p.lines[path] != 0 }
+
+// add records a problem with the setting at a dotted path. If the file leaves the setting out, the
+// line is that of the nearest section around it.
+func (p *problems) add(path, format string, args ...any) {
+	near := path
+	for !p.has(near) && strings.Contains(near, ".") {
+		near = near[:strings.LastIndex(near, ".")]
+	}
+	p.addAt(p.lines[near], path, format, args...)
+}
+
+func (p *problems) addAt(line int, path, format string, args ...any) {
+	text := fmt.Sprintf(format, args...)
+	if path != "" {
+		text = path + ": " + text
+	}
+	p.found = append(p.found, problem{line, text})
+}
+
+func (p *problems) err() error {
+	slices.SortStableFunc(p.found, func(a, b problem) int { return cmp.Compare(a.line, b.line) })
+	errs := make([]error, len(p.found))
+	for i, f := range p.found {
+		errs[i] = fmt.Errorf("%s:%d: %s", p.file, max(f.line, 1), f.text)
+	}
+	return errors.Join(errs...)
+}
+
+// Suggest says which of the choices a mistaken word probably meant, or lists them if none is close.
+func Suggest(word string, choices []string) string {
+	best, least := "", 1+max(1, len(word)/3)
+	for _, choice := range choices {
+		distance := levenshtein.ComputeDistance(strings.ToLower(word), strings.ToLower(choice))
+		if len(word) > 2 && (strings.HasPrefix(choice, word) || strings.HasPrefix(word, choice)) {
+			distance = min(distance, 1)
+		}
+		if distance < least {
+			best, least = choice, distance
+		}
+	}
+	if best != "" {
+		return "did you mean " + best + "?"
+	}
+	return "choose from " + strings.Join(choices, ", ")
+}

@@ -1,0 +1,103 @@
+package config
+
+import (
+	"errors"
+	"net/url"
+	"regexp"
+	"strings"
+)
+
+// A SourceURL locates a PostgreSQL database. Its user and password are properly escaped.
+type SourceURL string
+
+// UnmarshalText reads a URL as people write it, with a password that may not be escaped.
+func (s *SourceURL) UnmarshalText(text []byte) error {
+	scheme, rest, _ := strings.Cut(strings.TrimSpace(string(text)), "://")
+	switch scheme {
+	case "postgres", "postgresql":
+	case "mysql", "mariadb":
+		return errors.New("this version does not support MySQL; the source must be a postgres:// URL")
+	default:
+		return errors.New("must be a URL such as postgres://user:password@host:5432/database")
+	}
+	credentials, location := splitCredentials(rest)
+	if credentials != "" {
+		user, password, hasPassword := strings.Cut(credentials, ":")
+		credentials = reescape(user)
+		if hasPassword {
+			credentials += ":" + reescape(password)
+		}
+		credentials += "@"
+	}
+	whole := scheme + "://" + credentials + location
+	if _, err := url.Parse(whole); err != nil || strings.Contains(location, "#") {
+		return errors.New("the URL's host, port or database is malformed; the form is postgres://user:password@host:5432/database")
+	}
+	*s = SourceURL(whole)
+	return nil
+}
+
+// parameterValue matches the start of a URL up to somewhere in the value of a query parameter.
+var parameterValue = regexp.MustCompile(`/[^/@?]*\?(?:[^@]*&)?[a-z_]+=[^&]*$`)
+
+// splitCredentials cuts what follows a URL's scheme at the '@' before the host. That is the last one
+// outside the query, since a password may hold any character.
+func splitCredentials(rest string) (credentials, location string) {
+	for end := len(rest); ; {
+		end = strings.LastIndexByte(rest[:end], '@')
+		if end < 0 {
+			return "", rest
+		}
+		if !parameterValue.MatchString(rest[:end]) {
+			return rest[:end], rest[end+1:]
+		}
+	}
+}
+
+// reescape escapes a user or password, which is taken to be escaped already if it can be read so.
+func reescape(text string) string {
+	if plain, err := url.PathUnescape(text); err == nil {
+		text = plain
+	}
+	return escapeAll(text)
+}
+
+func escapeAll(text string) string { return strings.ReplaceAll(url.QueryEscape(text), "+", "%20") }
+
+// escapeInURL escapes a variable that stands for a user, a password or a parameter's value. Others,
+// such as a host with its port or the whole URL, are put in as they are.
+func escapeInURL(before, value, after string) string {
+	inCredentials := strings.Contains(before, "://") && strings.Contains(after, "@")
+	if inCredentials || parameterValue.MatchString(before) {
+		return escapeAll(value)
+	}
+	return value
+}
+
+var passwordParameter = regexp.MustCompile(`([?&](?:ssl)?password=)[^&]*`)
+
+// Template returns the URL as it should stand in a file: its password is replaced by a reference to
+// the variable, and the password of a client key by one to the variable with _KEY appended. It also
+// lists the variables that it used.
+func (s SourceURL) Template(variable string) (template string, used []string) {
+	use := func(name string) string {
+		used = append(used, name)
+		return "${" + name + "}"
+	}
+	scheme, rest, _ := strings.Cut(strings.ReplaceAll(string(s), "${", "$${"), "://")
+	credentials, location := splitCredentials(rest)
+	if user, password, _ := strings.Cut(credentials, ":"); password != "" {
+		credentials = user + ":" + use(variable)
+	}
+	if credentials != "" {
+		credentials += "@"
+	}
+	location = passwordParameter.ReplaceAllStringFunc(location, func(parameter string) string {
+		name, _, _ := strings.Cut(parameter, "=")
+		if name[1:] == "sslpassword" {
+			return name + "=" + use(variable+"_KEY")
+		}
+		return name + "=" + use(variable)
+	})
+	return scheme + "://" + credentials + location, used
+}

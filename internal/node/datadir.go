@@ -1,0 +1,138 @@
+package node
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/gofrs/flock"
+	"github.com/google/renameio/v2"
+
+	"github.com/sidingdb/siding/internal/admin"
+)
+
+// A DataDir is the directory of a configuration's local state. For each role, run/ROLE.lock is locked
+// by the process that runs it, and run/ROLE.json is its Record. The system frees the lock when the
+// process dies, so nothing is ever left to clean up.
+type DataDir string
+
+// ErrBusy means that another process runs a role on the same data directory.
+var ErrBusy = errors.New("another process uses the data directory")
+
+// recordFormat is the version of Record.
+const recordFormat = 1
+
+// A Record says where a role runs.
+type Record struct {
+	Format int `json:"format"`
+	PID    int `json:"pid"`
+	admin.Role
+}
+
+// standbyPoll is how often a standby tries the locks, and so about how long a takeover waits.
+const standbyPoll = 100 * time.Millisecond
+
+func (d DataDir) path(parts ...string) string {
+	return filepath.Join(string(d), filepath.Join(parts...))
+}
+
+func (d DataDir) lockOf(role string) *flock.Flock { return flock.New(d.path("run", role+".lock")) }
+func (d DataDir) recordOf(role string) string     { return d.path("run", role+".json") }
+
+// Lock claims all the roles or none, for as long as the process lives or until release is called.
+// It returns ErrBusy if one is taken.
+func (d DataDir) Lock(roles []string) (release func(), err error) {
+	if err := os.MkdirAll(d.path("run"), 0o700); err != nil {
+		return nil, fmt.Errorf("make the data directory: %w", err)
+	}
+	var held []*flock.Flock
+	unlock := func() {
+		for _, lock := range held {
+			_ = lock.Unlock() // Closing the file frees the lock in any case.
+		}
+	}
+	for _, role := range roles {
+		lock := d.lockOf(role)
+		locked, err := lock.TryLock()
+		if err == nil && !locked {
+			err = ErrBusy
+		}
+		if err != nil {
+			unlock()
+			return nil, fmt.Errorf("claim the role %s: %w", role, err)
+		}
+		held = append(held, lock)
+		_ = os.Remove(d.recordOf(role)) // A killed process leaves its record.
+	}
+	return func() {
+		for _, role := range roles {
+			_ = os.Remove(d.recordOf(role)) // Without its lock a record means nothing.
+		}
+		unlock()
+	}, nil
+}
+
+// await is Lock that stands by until the roles are free.
+func (d DataDir) await(ctx context.Context, roles []string, log *slog.Logger) (release func(), err error) {
+	for tries := 0; ; tries++ {
+		release, err := d.Lock(roles)
+		if !errors.Is(err, ErrBusy) {
+			if err == nil && tries > 1 {
+				log.Info("taking over")
+			}
+			return release, err
+		}
+		// The first try may have met a command that was only looking.
+		if tries == 1 {
+			log.Info("standing by until the other process ends", "data_dir", string(d), "reason", err)
+		}
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(standbyPoll):
+		}
+	}
+}
+
+func (d DataDir) record(role admin.Role) error {
+	text, err := json.Marshal(Record{Format: recordFormat, PID: os.Getpid(), Role: role})
+	if err == nil {
+		err = renameio.WriteFile(d.recordOf(role.Name), append(text, '\n'), 0o600)
+	}
+	if err != nil {
+		return fmt.Errorf("record the role %s: %w", role.Name, err)
+	}
+	return nil
+}
+
+// Running returns the record of a role, or nil unless a live process has started it.
+func (d DataDir) Running(role string) (*Record, error) {
+	record, err := d.running(role)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("look for a running %s: %w", role, err)
+	}
+	return record, nil
+}
+
+func (d DataDir) running(role string) (*Record, error) {
+	lock := flock.New(d.lockOf(role).Path(), flock.SetFlag(os.O_RDONLY))
+	defer lock.Close()
+	if free, err := lock.TryRLock(); free || err != nil {
+		return nil, err
+	}
+	text, err := os.ReadFile(d.recordOf(role))
+	if err != nil {
+		return nil, err
+	}
+	var record Record
+	if json.Unmarshal(text, &record) != nil || record.Format != recordFormat {
+		return nil, fmt.Errorf("%s was written by another version of Siding; use the same binary as siding up", d.recordOf(role))
+	}
+	return &record, nil
+}

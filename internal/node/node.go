@@ -1,0 +1,125 @@
+// Package node starts and stops the roles of one process. A role is one file here and one line in
+// roles.go.
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+
+	"github.com/sidingdb/siding/internal/admin"
+	"github.com/sidingdb/siding/internal/config"
+)
+
+// Options say what a process runs.
+type Options struct {
+	Config *config.Config
+	// Roles is a result of SelectRoles.
+	Roles   []string
+	Version string
+	Log     *slog.Logger
+	// Watch, if set, is called once every role has started. It must return when its context ends.
+	Watch func(ctx context.Context, status func() admin.Status)
+}
+
+// A Node is what the roles of one process share. Its fields change only while roles are starting.
+type Node struct {
+	config  *config.Config
+	dir     DataDir
+	log     *slog.Logger
+	metrics *prometheus.Registry
+	// admin takes the operations of roles. They are served if the console role runs.
+	admin *admin.Server
+	// status holds what never changes, and each of reporters adds a role's present state to a copy.
+	status    admin.Status
+	reporters []func(*admin.Status)
+}
+
+// Run runs the roles until ctx ends, which is no error, or one of them fails. While another process
+// runs any of them on the same data directory, it stands by.
+func Run(ctx context.Context, o Options) error {
+	n := &Node{config: o.Config, dir: DataDir(o.Config.DataDir), log: o.Log, metrics: prometheus.NewRegistry()}
+	release, err := n.dir.await(ctx, o.Roles, o.Log)
+	if err != nil {
+		return unlessStopped(ctx, err)
+	}
+	defer release()
+
+	n.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	n.admin = admin.NewServer(n.metrics, o.Log)
+	n.status = admin.Status{Product: o.Config.Product, Version: o.Version, PID: os.Getpid(), Started: time.Now()}
+	selected := slices.DeleteFunc(roles(), func(r role) bool { return !slices.Contains(o.Roles, r.name) })
+	return n.run(ctx, selected, o.Watch)
+}
+
+func (n *Node) run(parent context.Context, selected []role, watch func(context.Context, func() admin.Status)) (err error) {
+	ctx, end := context.WithCancel(parent)
+	defer end()
+	for _, r := range selected {
+		s, startErr := r.start(ctx, n)
+		if startErr != nil {
+			return unlessStopped(ctx, fmt.Errorf("start the %s: %w", r.name, startErr))
+		}
+		described := s.describe(r.name)
+		n.status.Roles = append(n.status.Roles, described)
+		stop := launch(ctx, r.name, s, end)
+		defer func() { err = errors.Join(err, stop()) }()
+		if err := n.dir.record(described); err != nil {
+			return err
+		}
+		if s.addr != "" {
+			n.log.Info("listening", "role", r.name, "addr", s.addr)
+		}
+	}
+	if watch != nil {
+		watch(ctx, n.report)
+	}
+	<-ctx.Done()
+	n.log.Info("stopping")
+	return nil
+}
+
+// launch runs a service until the returned function is called, which gives its result. The end of
+// ctx does not stop it, so that services can be stopped one by one.
+func launch(ctx context.Context, name string, s service, ended func()) (stop func() error) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	result := make(chan error, 1)
+	go func() {
+		defer ended()
+		err := s.run(ctx)
+		if ctx.Err() == nil && err == nil {
+			err = errors.New("it ended by itself")
+		}
+		if err = unlessStopped(ctx, err); err != nil {
+			err = fmt.Errorf("run the %s: %w", name, err)
+		}
+		result <- err
+	}()
+	return func() error {
+		cancel()
+		return <-result
+	}
+}
+
+// unlessStopped drops an error that only reports the end of ctx.
+func unlessStopped(ctx context.Context, err error) error {
+	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+		return nil
+	}
+	return err
+}
+
+func (n *Node) report() admin.Status {
+	status := n.status
+	for _, add := range n.reporters {
+		add(&status)
+	}
+	return status
+}
