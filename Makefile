@@ -1,0 +1,42 @@
+# SERVERS=debian runs against Debian's PostgreSQL and Redis, SERVERS=conda against conda-forge's
+# PostgreSQL and Valkey. By default the first servers found are used.
+SERVERS ?=
+PKG ?= ./...
+TESTFLAGS ?=
+
+export CGO_ENABLED = 0
+
+setup = scripts/setup.sh
+# Expanded in the recipe's shell, after the set-up has installed things.
+with_tools = PATH="$$($(setup) path $(SERVERS))"
+
+.PHONY: build demo test lint bench drill servers clean
+
+build:
+	go build -trimpath -o bin/siding ./cmd/siding
+
+demo: servers build
+	$(with_tools) bin/siding demo
+
+# One package at a time: each runs several servers of its own.
+test: servers
+	@$(setup) clients
+	$(with_tools) SIDING_TEST_PYTHON="$$($(setup) python)" go test -p 1 -count=1 -timeout 20m $(TESTFLAGS) $(PKG)
+
+lint:
+	@$(setup) lint
+	go vet $(PKG)
+	$(with_tools) golangci-lint run $(PKG)
+	GOOS=darwin go build $(PKG)
+
+bench: servers build
+	@$(setup) peers
+	$(with_tools) go run ./bench/mirror
+	$(with_tools) go run ./bench/http
+	$(with_tools) go run ./bench/proxy
+
+servers:
+	@$(setup) servers $(SERVERS)
+
+clean:
+	rm -rf bin
