@@ -66,7 +66,9 @@ func reply[Body any](w http.ResponseWriter, status int, body Body) {
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(body) // It fails only if the caller has gone.
+	encoder := json.NewEncoder(w)
+	encoder.SetEscapeHTML(false) // Rows are shown as they are stored.
+	_ = encoder.Encode(body)     // It fails only if the caller has gone.
 }
 
 // Call performs the operation on a running process, and waits for as long as it takes.

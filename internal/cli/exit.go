@@ -44,3 +44,11 @@ func (a *app) exit(ctx context.Context, err error) int {
 	fmt.Fprintln(a.stderr, "siding:", printableLines(err.Error()))
 	return status
 }
+
+// verdict is the result of a command that has tried to print a report, which may be of a failure.
+func verdict(ok bool, printErr error) error {
+	if printErr == nil && !ok {
+		return errReported
+	}
+	return printErr
+}

@@ -14,6 +14,8 @@ import (
 	"unicode/utf16"
 	"unicode/utf8"
 
+	"github.com/dustin/go-humanize"
+	"github.com/jackc/pglogrepl"
 	"golang.org/x/term"
 
 	"github.com/sidingdb/siding/internal/config"
@@ -39,13 +41,13 @@ func report[Value any](a *app, value Value, text func(w io.Writer)) error {
 func printable(text string) string {
 	var out strings.Builder
 	for len(text) > 0 {
-		r, size := utf8.DecodeRuneInString(text)
-		if unicode.IsGraphic(r) && (r != utf8.RuneError || size > 1) {
+		r, n := utf8.DecodeRuneInString(text)
+		if unicode.IsGraphic(r) && (r != utf8.RuneError || n > 1) {
 			out.WriteRune(r)
 		} else {
-			out.WriteString(strings.Trim(strconv.QuoteToASCII(text[:size]), `"`))
+			out.WriteString(strings.Trim(strconv.QuoteToASCII(text[:n]), `"`))
 		}
-		text = text[size:]
+		text = text[n:]
 	}
 	return out.String()
 }
@@ -88,3 +90,17 @@ func (a *app) logger(w io.Writer, c config.Log) *slog.Logger {
 	}
 	return slog.New(slog.NewTextHandler(w, options))
 }
+
+// count spells a number with its noun.
+func count(n int64, one, many string) string {
+	if n == 1 {
+		return "1 " + one
+	}
+	return humanize.Comma(n) + " " + many
+}
+
+// size spells a number of bytes.
+func size(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }
+
+// lsn spells a commit position as PostgreSQL does.
+func lsn(position uint64) string { return pglogrepl.LSN(position).String() }

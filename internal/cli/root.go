@@ -31,6 +31,9 @@ type app struct {
 
 func newRoot(a *app) *cobra.Command {
 	root := group("siding", "Mirror PostgreSQL tables into Valkey or Redis, and serve them",
+		a.upCommand(),
+		a.verifyCommand(),
+		a.mirrorCommand(),
 		a.versionCommand(),
 	)
 	root.Version = buildVersion()
@@ -60,7 +63,7 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 					names = append(names, sub.Name())
 				}
 			}
-			return fmt.Errorf("%s has no such command; %s", cmd.CommandPath(), config.Suggest(args[0], names))
+			return fmt.Errorf("unknown command; %s", config.Suggest(args[0], names))
 		},
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
@@ -114,9 +117,13 @@ func (a *app) load() (*config.Config, error) {
 	return c, nil
 }
 
-// connect loads the configuration and finds the admin API of the process that runs it.
-func (a *app) connect() (*config.Config, *admin.Client, error) {
+// connect loads the configuration, checks that it has the given views, and finds the admin API of
+// the process that runs it.
+func (a *app) connect(views ...string) (*config.Config, *admin.Client, error) {
 	c, err := a.load()
+	if err == nil && len(views) > 0 {
+		err = checkViews(c, views...)
+	}
 	if err != nil {
 		return nil, nil, err
 	}

@@ -1,0 +1,77 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sidingdb/siding/internal/admin"
+)
+
+func (a *app) mirrorCommand() *cobra.Command {
+	return group("mirror", "Mend, inspect or remove the mirror",
+		a.reloadCommand(), a.refreshCommand(), a.explainCommand())
+}
+
+const keyHelp = "A KEY is the value of the view's key column, without the view's name. The values of a composite\n" +
+	"key are joined by ':', with a backslash before any ':' or '\\' inside them."
+
+func (a *app) reloadCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:               "reload VIEW",
+		Short:             "Rebuild a view in place while reads and streaming go on",
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: a.completeFirstView,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ctx, name, started := cmd.Context(), args[0], time.Now()
+			_, client, err := a.connect(name)
+			if err != nil {
+				return err
+			}
+			err = a.withProgress(ctx, client, name, func() error {
+				_, err := admin.Reload.Call(ctx, client, admin.ReloadRequest{View: name})
+				return err
+			})
+			if err != nil {
+				return fmt.Errorf("reload %s: %w", name, err)
+			}
+			result := struct {
+				View    string  `json:"view"`
+				Seconds float64 `json:"seconds"`
+			}{name, time.Since(started).Seconds()}
+			return report(a, result, func(w io.Writer) { fmt.Fprintf(w, "%s: reloaded in %.1f s\n", name, result.Seconds) })
+		},
+	}
+}
+
+func (a *app) refreshCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:               "refresh VIEW KEY...",
+		Short:             "Read keys again from the source",
+		Long:              "Read keys again from the source, and replace what the grid holds for them.\n\n" + keyHelp,
+		Args:              cobra.MinimumNArgs(2),
+		ValidArgsFunction: a.completeFirstView,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			request := admin.RefreshRequest{View: args[0]}
+			for _, key := range args[1:] {
+				request.Keys = append(request.Keys, []byte(key))
+			}
+			_, client, err := a.connect(request.View)
+			if err != nil {
+				return err
+			}
+			if _, err := admin.Refresh.Call(cmd.Context(), client, request); err != nil {
+				return fmt.Errorf("refresh keys of %s: %w", request.View, err)
+			}
+			result := struct {
+				View string `json:"view"`
+				Keys int64  `json:"keys"`
+			}{request.View, int64(len(request.Keys))}
+			return report(a, result, func(w io.Writer) {
+				fmt.Fprintf(w, "%s: %s refreshed\n", result.View, count(result.Keys, "key", "keys"))
+			})
+		},
+	}
+}
