@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"context"
 	"net"
 	"net/netip"
 	"regexp"
@@ -80,14 +81,12 @@ func IsLoopback(addr string) bool {
 	return strings.EqualFold(host, "localhost") || err == nil && ip.IsLoopback()
 }
 
-// FreeAddr returns the usual host:port if nothing listens there, and otherwise a free port of its host.
-func FreeAddr(usual string) (string, error) {
-	l, err := net.Listen("tcp", usual)
-	if err != nil {
+// UsualOrAny returns the usual host:port if it is free, and otherwise port 0 of its host.
+func UsualOrAny(usual string) string {
+	l, err := new(net.ListenConfig).Listen(context.Background(), "tcp", usual)
+	if err != nil || l.Close() != nil {
 		host, _, _ := splitAddr(usual)
-		if l, err = net.Listen("tcp", net.JoinHostPort(host, "0")); err != nil {
-			return "", err
-		}
+		return net.JoinHostPort(host, "0")
 	}
-	return l.Addr().String(), l.Close()
+	return usual
 }

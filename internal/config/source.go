@@ -67,8 +67,9 @@ func escapeAll(text string) string { return strings.ReplaceAll(url.QueryEscape(t
 // escapeInURL escapes a variable that stands for a user, a password or a parameter's value. Others,
 // such as a host with its port or the whole URL, are put in as they are.
 func escapeInURL(before, value, after string) string {
-	inCredentials := strings.Contains(before, "://") && strings.Contains(after, "@")
-	if inCredentials || parameterValue.MatchString(before) {
+	_, rest, hasScheme := strings.Cut(before, "://")
+	credentials, _ := splitCredentials(rest + "x" + after)
+	if hasScheme && len(credentials) > len(rest) || parameterValue.MatchString(before) {
 		return escapeAll(value)
 	}
 	return value

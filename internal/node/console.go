@@ -32,9 +32,7 @@ func startConsole(ctx context.Context, n *Node) (service, error) {
 	}
 	if c.Listen == "" {
 		// Commands find the console by its record, so any port will do.
-		if c.Listen, err = config.FreeAddr(config.DefaultConsole); err != nil {
-			return service{}, err
-		}
+		c.Listen = config.UsualOrAny(config.DefaultConsole)
 	}
 	l, err := new(net.ListenConfig).Listen(ctx, "tcp", c.Listen)
 	if err != nil {

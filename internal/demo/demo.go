@@ -1,0 +1,96 @@
+// Package demo sets the stage for `siding demo`: throwaway servers, generated contacts, a
+// configuration for them, and light traffic.
+package demo
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/url"
+	"os"
+	"path/filepath"
+
+	"github.com/sidingdb/siding/internal/config"
+	"github.com/sidingdb/siding/internal/stack"
+)
+
+// A Demo is a database with contacts, an empty grid, and a configuration that joins them.
+type Demo struct {
+	// ConfigFile is the configuration's path.
+	ConfigFile string
+	// DatabaseURL suits psql too. It names a password file, so that no command line shows the password.
+	DatabaseURL string
+
+	rows     int
+	dir      string
+	postgres *stack.Postgres
+	grid     *stack.Grid
+}
+
+// Start starts the servers and generates the given number of contacts. Call Close when done.
+func Start(ctx context.Context, rows int, log *slog.Logger) (*Demo, error) {
+	d := &Demo{rows: rows}
+	if err := d.start(ctx, log); err != nil {
+		d.Close()
+		return nil, err
+	}
+	return d, nil
+}
+
+func (d *Demo) start(ctx context.Context, log *slog.Logger) (err error) {
+	if d.dir, err = os.MkdirTemp("", "siding-demo-"); err != nil {
+		return fmt.Errorf("make the demo's folder: %w", err)
+	}
+	log.Info("starting throwaway servers")
+	password := rand.Text()
+	if d.postgres, err = stack.StartPostgres(ctx, stack.PostgresConfig{
+		Password: password, Settings: map[string]string{"max_slot_wal_keep_size": "1GB"},
+	}); err != nil {
+		return err
+	}
+	if d.grid, err = stack.StartGrid(ctx, stack.GridConfig{Password: password}); err != nil {
+		return err
+	}
+	if err := d.writeFiles(password); err != nil {
+		return fmt.Errorf("write the demo's configuration: %w", err)
+	}
+	log.Info("generating contacts", "rows", d.rows)
+	if err := d.generate(ctx); err != nil {
+		return fmt.Errorf("generate contacts: %w", err)
+	}
+	return nil
+}
+
+const configText = `product: demo
+sources:
+  main: %q
+views:
+  contacts:
+    key: username
+    lookups: [id_no]
+grid: {addrs: [%q], password: %q}
+api: {listen: %q}
+`
+
+func (d *Demo) writeFiles(password string) error {
+	passwordFile := filepath.Join(d.dir, "pgpass")
+	d.ConfigFile = filepath.Join(d.dir, "siding.yaml")
+	d.DatabaseURL = "postgres://postgres@" + d.postgres.Addr() + "/postgres?passfile=" + (&url.URL{Path: passwordFile}).EscapedPath()
+	text := fmt.Sprintf(configText, d.DatabaseURL, d.grid.Addrs()[0], password, config.UsualOrAny(config.DefaultAPI))
+	return errors.Join(
+		os.WriteFile(passwordFile, []byte("*:*:*:postgres:"+password+"\n"), 0o600),
+		os.WriteFile(d.ConfigFile, []byte(text), 0o600))
+}
+
+// Close ends the servers and removes every file.
+func (d *Demo) Close() {
+	if d.grid != nil {
+		d.grid.Close()
+	}
+	if d.postgres != nil {
+		d.postgres.Close()
+	}
+	_ = os.RemoveAll(d.dir) // What cannot be removed is in the temporary folder anyway.
+}
