@@ -29,7 +29,7 @@ func NewClient(addr, token string, certificate []byte) *Client {
 		c.base = "https://" + addr
 		transport.TLSClientConfig = &tls.Config{
 			MinVersion:         tls.VersionTLS12,
-			InsecureSkipVerify: true, //nolint:gosec // VerifyConnection pins the certificate instead.
+			InsecureSkipVerify: true, // VerifyConnection pins the certificate instead.
 			VerifyConnection: func(state tls.ConnectionState) error {
 				if !bytes.Equal(state.PeerCertificates[0].Raw, certificate) {
 					return errors.New("its certificate is not the one in console.tls; restart siding up if that was renewed")

@@ -89,7 +89,7 @@ func (d *Demo) Traffic(ctx context.Context, log *slog.Logger) {
 // write makes one random change. freeID has never been used.
 func (d *Demo) write(ctx context.Context, db *pgxpool.Pool, freeID int) (err error) {
 	const others = " WHERE id = $1 AND username <> '" + ShownUser + "'"
-	existing := 1 + rand.N(freeID) //nolint:gosec // Nothing depends on this being unpredictable.
+	existing := 1 + rand.N(freeID)
 	switch {
 	case freeID%10 == 0:
 		_, err = db.Exec(ctx, "DELETE FROM contacts"+others, existing)
