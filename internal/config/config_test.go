@@ -112,6 +112,8 @@ func TestErrorsNameTheLineAndTheFixButNoPassword(t *testing.T) {
 		{minimal + "    key: [a, a]", ":5: views.contacts.key: a column is named twice"},
 		{minimal + "    key:", ":5: views.contacts.key: has no value"},
 		{minimal + "\tkey: a", ":5: the line is indented with a tab"},
+		{"product:\u00a0a\n" + minimal, ":1: the name is followed by a special space"},
+		{"```yaml\n" + minimal + "```", ":1: the line is a Markdown fence"},
 		{minimal + "    key: caf\xe9", ":5: the line is not UTF-8"},
 		{minimal + "  contacts:", ":5: views.contacts: already set on line 4"},
 		{minimal + "  siding:", ":5: views.siding: this name is reserved"},

@@ -60,9 +60,18 @@ func isBinary(r rune) bool { return unicode.IsControl(r) && r != '\t' }
 var (
 	lineBreak   = regexp.MustCompile(`\r\n|\r|\n`)
 	parserError = regexp.MustCompile(`^yaml: (?:line (\d+): )?(.*)`)
-	oddIndent   = regexp.MustCompile(`^ *[\t\x{a0}\x{3000}]\s*[^\s#]`)
 	aliasName   = regexp.MustCompile(`^unknown anchor '(.*)'`)
 )
+
+// slips are the marks of editors and of pasting that the parser trips over without naming them.
+var slips = []struct {
+	pattern *regexp.Regexp
+	cause   string
+}{
+	{regexp.MustCompile(`^ *[\t\x{a0}\x{3000}]\s*[^\s#]`), "the line is indented with a tab or a special space; YAML takes plain spaces only"},
+	{regexp.MustCompile(`^ *[\w-]+(:[\x{a0}\x{3000}]|\x{ff1a})`), "the name is followed by a special space or colon; type a plain colon and a space"},
+	{regexp.MustCompile("^ *```"), "the line is a Markdown fence; remove it"},
+}
 
 func (d *decoder) syntaxError(err error, lines []string) {
 	parts := parserError.FindStringSubmatch(err.Error())
@@ -81,9 +90,11 @@ func (d *decoder) syntaxError(err error, lines []string) {
 		parts[2] = "unknown alias"
 	}
 	for i, line := range lines {
-		if oddIndent.MatchString(line) {
-			d.addAt(i+1, "", "the line is indented with a tab or a special space; YAML takes plain spaces only")
-			return
+		for _, slip := range slips {
+			if slip.pattern.MatchString(line) {
+				d.addAt(i+1, "", "%s", slip.cause)
+				return
+			}
 		}
 	}
 	line, _ := strconv.Atoi(parts[1])

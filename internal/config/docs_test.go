@@ -1,0 +1,70 @@
+package config
+
+import (
+	"encoding"
+	"os"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+)
+
+func readManual(t *testing.T) string {
+	t.Helper()
+	text, err := os.ReadFile("../../docs/configuration.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(text)
+}
+
+// paths lists the settings of a type, with NAME for a name that the user chooses.
+func paths(t reflect.Type, path string) (all []string) {
+	switch {
+	case reflect.PointerTo(t).Implements(reflect.TypeFor[encoding.TextUnmarshaler]()):
+	case t.Kind() == reflect.Pointer:
+		return paths(t.Elem(), path)
+	case t.Kind() == reflect.Map:
+		return paths(t.Elem(), path+".NAME")
+	case t.Kind() == reflect.Struct:
+		names, fields := settings(t)
+		for i, name := range names {
+			all = append(all, paths(fields[i].Type, path+"."+name)...)
+		}
+		return all
+	}
+	return []string{strings.TrimPrefix(path, ".")}
+}
+
+func TestTheManualListsExactlyTheSettings(t *testing.T) {
+	var listed []string
+	for _, table := range regexp.MustCompile(`(?m)^\| Setting .*\n(?:\|.*\n)+`).FindAllString(readManual(t), -1) {
+		for _, row := range regexp.MustCompile("(?m)^\\| `([^`]+)`").FindAllStringSubmatch(table, -1) {
+			listed = append(listed, row[1])
+		}
+	}
+	real := paths(reflect.TypeFor[Config](), "")
+	for _, path := range real {
+		if !slices.Contains(listed, path) {
+			t.Errorf("docs/configuration.md has no row for %s", path)
+		}
+	}
+	for _, path := range listed {
+		if !slices.Contains(real, path) {
+			t.Errorf("docs/configuration.md has a row for %s, which is no setting", path)
+		}
+	}
+}
+
+func TestTheManualsExamplesAreValid(t *testing.T) {
+	examples := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(readManual(t), -1)
+	if len(examples) == 0 {
+		t.Fatal("found no example")
+	}
+	for _, example := range examples {
+		if _, err := Parse("example", []byte(example[1]), func(string) (string, bool) { return "value", true }); err != nil {
+			t.Error(err)
+		}
+	}
+}
