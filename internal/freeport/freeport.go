@@ -30,18 +30,25 @@ type Port struct {
 // Reserve finds a port on which nothing listens, and holds it until Release.
 func Reserve() (*Port, error) {
 	for range 1000 {
-		number := first + rand.IntN(last-first)
-		claim, err := net.ListenUDP("udp4", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1), Port: number})
-		if err != nil {
+		port := Claim(first + rand.IntN(last-first))
+		if port == nil {
 			continue
 		}
-		port := &Port{Number: number, claim: claim}
 		if unused(port.Addr()) {
 			return port, nil
 		}
 		port.Release()
 	}
 	return nil, errors.New("found no free port on 127.0.0.1")
+}
+
+// Claim holds a given port, in use or not. It returns nil if another has claimed it.
+func Claim(number int) *Port {
+	claim, err := net.ListenUDP("udp4", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1), Port: number})
+	if err != nil {
+		return nil
+	}
+	return &Port{Number: number, claim: claim}
 }
 
 // Addr is the port as host:port.

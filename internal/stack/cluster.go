@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/sidingdb/siding/internal/grid/server"
 )
@@ -128,7 +127,7 @@ func (g *Grid) AddGroup(ctx context.Context) (*Server, error) {
 }
 
 // Failover promotes a cluster's replica and waits until the cluster agrees. A live primary hands
-// over without loss and becomes a replica; a dead or frozen one is replaced without a vote.
+// over without loss and becomes a replica; a dead or frozen one is replaced at once.
 func (g *Grid) Failover(ctx context.Context, replica *Server) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
@@ -139,16 +138,10 @@ func (g *Grid) Failover(ctx context.Context, replica *Server) error {
 			return err
 		}
 		primary, _ := nodes.ByID(nodes.Myself().PrimaryID)
-		command := []string{"CLUSTER", "FAILOVER"}
-		if !slices.ContainsFunc(g.live(), func(s *Server) bool { return s.Addr == primary.Addr }) {
-			command = append(command, "TAKEOVER")
+		if slices.ContainsFunc(g.live(), func(s *Server) bool { return s.Addr == primary.Addr }) {
+			return replica.SwitchOver(ctx)
 		}
-		if err := replica.Run(ctx, command...); err != nil {
-			return err
-		}
-		attempt, cancel := context.WithTimeout(ctx, 6*time.Second)
-		defer cancel()
-		return server.Await(attempt, func() error { return replica.IsPrimary(attempt) })
+		return replica.Replace(ctx)
 	})
 	if err != nil {
 		return err

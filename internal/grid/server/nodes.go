@@ -18,6 +18,15 @@ type Range struct {
 	Last  int `json:"last"`
 }
 
+// Count returns the number of hash slots in ranges.
+func Count(ranges []Range) int {
+	n := 0
+	for _, r := range ranges {
+		n += r.Last - r.First + 1
+	}
+	return n
+}
+
 // Node is one line of CLUSTER NODES: a member of the cluster as one server sees it.
 type Node struct {
 	ID        string
@@ -33,6 +42,9 @@ type Node struct {
 
 // Is reports whether the node has a flag such as "myself", "master", "fail" or "handshake".
 func (n Node) Is(flag string) bool { return slices.Contains(n.Flags, flag) }
+
+// Failing reports whether the node is suspected or known to be down.
+func (n Node) Failing() bool { return n.Is("fail") || n.Is("fail?") || n.Is("noaddr") }
 
 // Owns reports whether the node serves a hash slot.
 func (n Node) Owns(slot int) bool {
@@ -52,6 +64,11 @@ func (ns Nodes) Find(match func(Node) bool) (Node, bool) {
 
 // ByID returns the node with the given ID.
 func (ns Nodes) ByID(id string) (Node, bool) { return ns.Find(func(n Node) bool { return n.ID == id }) }
+
+// ReplicasOf returns the nodes that follow the primary with the given ID.
+func (ns Nodes) ReplicasOf(id string) Nodes {
+	return slices.DeleteFunc(slices.Clone(ns), func(n Node) bool { return n.PrimaryID != id })
+}
 
 // Myself returns the server whose view this is.
 func (ns Nodes) Myself() Node {

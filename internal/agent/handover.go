@@ -1,0 +1,97 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/sidingdb/siding/internal/grid/server"
+)
+
+// askTimeout bounds a question to another server while writes are held up.
+const askTimeout = 200 * time.Millisecond
+
+// handOver promotes a replica of this dead server, if it was a primary and that is the safer way.
+// It needs no lease and no coordinator: the server stays dead until this returns, which fences it,
+// and no other agent acts for it.
+func (s *gridServer) handOver(ctx context.Context, waiting func(string)) error {
+	view, err := savedView(s.config.Dir)
+	me := view.Myself()
+	if err != nil || len(me.Slots) == 0 {
+		return err
+	}
+	files, _ := os.ReadDir(filepath.Join(s.config.Dir, aofDir)) // unreadable files are no files
+	v := vacancy{hasFiles: len(files) > 0, migrating: len(me.Migrating)+len(me.Importing) > 0, logged: s.logged}
+	var lastReason string
+	for began := time.Now(); ; {
+		v.replicas, v.waited = s.askReplicas(ctx, view), time.Since(began)
+		verdict := v.decide()
+		if verdict.promote != "" {
+			if err := s.promote(ctx, verdict.promote); err != nil {
+				verdict.wait = err.Error()
+			} else {
+				s.log.Warn("promoted a replica in place of a dead primary", "replica", verdict.promote)
+			}
+		}
+		if verdict.wait == "" {
+			return ctx.Err()
+		}
+		if verdict.wait != lastReason && v.waited > drainGrace {
+			lastReason = verdict.wait
+			s.log.Warn("keeping a dead primary down", "reason", lastReason)
+			waiting(lastReason)
+		}
+		if !pause(ctx, min(exitPoll+v.waited/10, time.Second)) {
+			return ctx.Err()
+		}
+	}
+}
+
+func (s *gridServer) askReplicas(ctx context.Context, view server.Nodes) []heir {
+	replicas := view.ReplicasOf(view.Myself().ID)
+	heirs := make([]heir, len(replicas))
+	var asking sync.WaitGroup
+	for i, replica := range replicas {
+		asking.Go(func() { heirs[i] = s.ask(ctx, replica.Addr, view.Myself()) })
+	}
+	asking.Wait()
+	return heirs
+}
+
+func (s *gridServer) ask(ctx context.Context, addr string, primary server.Node) heir {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	conn := server.NewConn(addr, s.auth)
+	defer conn.Close()
+	info, err := conn.Fields(ctx, "INFO", "persistence", "replication")
+	var view server.Nodes
+	if err == nil {
+		view, err = conn.Nodes(ctx)
+	}
+	if err != nil || info["loading"] == "1" {
+		return heir{addr: addr, silent: true, stopped: errors.Is(err, syscall.ECONNREFUSED)}
+	}
+	owner, owned := view.Find(func(n server.Node) bool { return n.Owns(primary.Slots[0].First) })
+	if follows := view.Myself().PrimaryID == primary.ID; !follows {
+		// It has a new primary or is one. If nobody has the slots, it has left the cluster.
+		replaced := owned && owner.ID != primary.ID
+		return heir{addr: addr, promoted: replaced, stopped: !replaced}
+	}
+	linked := info["master_link_status"] == "up"
+	return heir{
+		addr: addr, linked: linked, offset: number(info["slave_repl_offset"]),
+		streamed: linked || number(info["master_link_down_since_seconds"]) >= 0 && info["master_sync_in_progress"] == "0",
+	}
+}
+
+func (s *gridServer) promote(ctx context.Context, addr string) error {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	conn := server.NewConn(addr, s.auth)
+	defer conn.Close()
+	return conn.Replace(ctx)
+}

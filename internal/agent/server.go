@@ -1,0 +1,104 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strconv"
+	"syscall"
+
+	"github.com/valkey-io/valkey-go"
+
+	"github.com/sidingdb/siding/internal/grid/server"
+	"github.com/sidingdb/siding/internal/programs"
+)
+
+// aofDir is where a server keeps its append-only log.
+const aofDir = "appendonlydir"
+
+// serverSettings are what a lasting server needs beyond package server's defaults.
+func serverSettings() map[string]string {
+	return map[string]string{
+		"appendonly":  "yes",
+		"appendfsync": "everysec",
+		// The log is what a restart reads. The snapshot is a spare, so it is rare, and skipped at a stop.
+		"save":                "3600 1",
+		"shutdown-on-sigterm": "nosave",
+		// A load only adds data, so rewriting its log gains little. The default of 64 MB would fork
+		// and write everything again at each doubling from there.
+		"auto-aof-rewrite-min-size": "1gb",
+		"no-appendfsync-on-rewrite": "yes",
+		// A load outruns a replica for a while. Dropping it then would start a full copy, again and again.
+		"client-output-buffer-limit": "replica 1gb 0 0",
+		"repl-backlog-size":          "64mb",
+		// One group's failure must not take the others' slots down with it.
+		"cluster-require-full-coverage": "no",
+		// The watchdog is faster than the vote, which is left to deal with dead hosts.
+		"cluster-node-timeout": "5000",
+	}
+}
+
+// A gridServer is the program of one Valkey or Redis server.
+type gridServer struct {
+	config server.Config
+	auth   server.Auth
+	conn   *server.Conn
+	log    *slog.Logger
+
+	// logged is a replication offset up to which the server's log is known to be complete.
+	logged int64
+	// hasSpare is whether, when it last answered, the server was a primary with a replica.
+	hasSpare bool
+}
+
+func (s *gridServer) prepare(ctx context.Context, waiting func(string)) ([]string, error) {
+	if err := s.handOver(ctx, waiting); err != nil {
+		return nil, err
+	}
+	s.logged, s.hasSpare = 0, false
+	s.conn.Close()
+	program, err := programs.Grid("server")
+	if err != nil {
+		return nil, err
+	}
+	file, err := s.config.Write()
+	return []string{program, file}, err
+}
+
+func (s *gridServer) probe(ctx context.Context) State {
+	info, err := s.conn.Fields(ctx, "INFO", "persistence", "replication")
+	_, refusal := errors.AsType[*valkey.ValkeyError](err)
+	switch {
+	case refusal || errors.Is(err, syscall.ECONNREFUSED) || info["loading"] == "1":
+		return Starting
+	case err != nil:
+		return Silent
+	}
+	s.logged = number(info["master_repl_offset"]) - number(info["aof_buffer_length"])
+	s.hasSpare = info["role"] == "master" && number(info["connected_slaves"]) > 0
+	return Up
+}
+
+func (s *gridServer) replaceable() bool { return s.hasSpare }
+
+func (s *gridServer) close() { s.conn.Close() }
+
+// savedView returns the server's view of the cluster from its files, or nil if it has none yet.
+func savedView(dir string) (server.Nodes, error) {
+	text, err := os.ReadFile(filepath.Join(dir, server.NodesFile))
+	if errors.Is(err, os.ErrNotExist) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	return server.ParseNodes(string(text))
+}
+
+// number reads an INFO field. One that is missing is zero.
+func number(field string) int64 {
+	n, _ := strconv.ParseInt(field, 10, 64)
+	return n
+}
