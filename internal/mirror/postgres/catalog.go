@@ -1,0 +1,140 @@
+package postgres
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/sidingdb/siding/internal/mirror"
+)
+
+// mendPause spaces out a session's attempts to change a table that it could not change before.
+const mendPause = 10 * time.Second
+
+// A catalog is the views' tables at one moment. It is never changed.
+type catalog struct {
+	publication publication
+	views       []*projection
+	// offsets are added to the views' builds. See catalogs.visits.
+	offsets []uint64
+	// edition grows whenever a view's build changes.
+	edition uint64
+}
+
+// catalogs holds a session's latest catalog.
+type catalogs struct {
+	latest atomic.Pointer[catalog]
+
+	// mu is held while the catalog is read, so that latest never goes back in time.
+	mu sync.Mutex
+	// visits counts the times that a view has come to a build. A partition that is created, filled
+	// and dropped leaves the catalog as it was, but not the grid, so each return gets a new number.
+	visits map[visit]uint64
+
+	// nextMend is a time in Unix nanoseconds.
+	nextMend atomic.Int64
+}
+
+type visit struct {
+	view  int
+	build uint64
+}
+
+func (c *catalog) build(view int) uint64 { return c.views[view].build() + c.offsets[view] }
+
+// refresh reads the catalog anew.
+func (s *session) refresh(ctx context.Context) (*catalog, error) {
+	s.catalogs.mu.Lock()
+	defer s.catalogs.mu.Unlock()
+	pub, err := s.source.readPublication(ctx, s.pool)
+	if err != nil {
+		return nil, err
+	}
+	if pub.oid != s.publicationOID {
+		err := fmt.Errorf("publication %s was dropped", pub.name)
+		s.end(err)
+		return nil, err
+	}
+	last := s.catalogs.latest.Load()
+	next := &catalog{publication: pub, offsets: make([]uint64, len(s.source.config.Views))}
+	for _, def := range s.source.config.Views {
+		p, err := readProjection(ctx, s.pool, def, pub)
+		if err != nil {
+			return nil, err
+		}
+		next.views = append(next.views, p)
+	}
+	if last != nil {
+		next.edition = last.edition
+	}
+	for i, p := range next.views {
+		v := visit{i, p.build()}
+		if last == nil || last.views[i].build() != v.build {
+			s.catalogs.visits[v]++
+			next.edition++
+		}
+		next.offsets[i] = s.catalogs.visits[v] - 1
+	}
+	s.catalogs.latest.Store(next)
+	return next, nil
+}
+
+// Describe implements mirror.Session.
+func (s *session) Describe(ctx context.Context) ([]mirror.Table, error) {
+	ctx, done := s.bind(ctx)
+	defer done()
+	tables, mendable, err := s.describe(ctx)
+	if err != nil || !mendable || !s.source.config.Prepare || time.Now().UnixNano() < s.catalogs.nextMend.Load() {
+		return tables, err
+	}
+	if err := s.pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error { return s.source.prepareOnce(ctx, conn.Conn()) }); err != nil {
+		s.catalogs.nextMend.Store(time.Now().Add(mendPause).UnixNano())
+		s.source.log.Warn("cannot prepare a table yet", "source", s.source.config.Name, "error", err)
+	}
+	tables, _, err = s.describe(ctx)
+	return tables, err
+}
+
+// describe also reports whether preparing the source would mend anything.
+func (s *session) describe(ctx context.Context) (tables []mirror.Table, mendable bool, err error) {
+	c, err := s.refresh(ctx)
+	if err != nil {
+		return nil, false, err
+	}
+	if fix := c.publication.fix(); fix != "" {
+		problem := &refusal{"publication " + c.publication.name + " leaves changes out", fix}
+		return slices.Repeat([]mirror.Table{{Problem: problem.Error()}}, len(c.views)), true, nil
+	}
+	tables = make([]mirror.Table, len(c.views))
+	for i, p := range c.views {
+		n, err := p.assess(ctx, s.pool, c.publication.name)
+		if err != nil {
+			return nil, false, err
+		}
+		var advice string
+		if n != nil {
+			advice = (&refusal{n.reason, n.fix()}).Error()
+			mendable = mendable || len(n.statements) > 0
+			if n.fatal {
+				tables[i].Problem = advice
+				continue
+			}
+		}
+		tables[i] = mirror.Table{
+			Warning:    advice,
+			Key:        describeCells(p.layout.key),
+			PrimaryKey: describeCells(p.layout.field),
+			Lookups:    describeCells(p.layout.lookups),
+			Shape:      p.layout.shape(),
+			Build:      c.build(i),
+			Identity:   p.identity,
+			Rows:       p.table.rows(),
+		}
+	}
+	return tables, mendable, nil
+}

@@ -1,0 +1,228 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+const (
+	// lockTimeout is the longest that the application's statements queue behind one of ours.
+	lockTimeout = "100ms"
+	// Attempts at a lock are spaced so that the application runs freely most of the time.
+	lockPause    = 500 * time.Millisecond
+	lockAttempts = 60
+)
+
+// A publication is the state of the source's publication.
+type publication struct {
+	name string
+	// oid is 0 if it does not exist.
+	oid uint32
+	// version changes with its options.
+	version string
+	// sound says that it has the options that Siding needs.
+	sound         bool
+	serverVersion int
+}
+
+func (s *Source) readPublication(ctx context.Context, db querier) (publication, error) {
+	p := publication{name: s.publication}
+	err := db.QueryRow(ctx, `
+		SELECT current_setting('server_version_num')::int, coalesce(p.oid, 0), coalesce(p.xmin::text, ''),
+			coalesce(pubinsert AND pubupdate AND pubdelete AND pubtruncate AND NOT pubviaroot
+				AND coalesce(to_jsonb(p) ->> 'pubgencols', 's') = 's', false)
+		FROM (VALUES (1)) one LEFT JOIN pg_publication p ON pubname = $1`, p.name,
+	).Scan(&p.serverVersion, &p.oid, &p.version, &p.sound)
+	if err != nil {
+		return p, fmt.Errorf("read publication %s: %w", p.name, err)
+	}
+	if p.serverVersion < oldestVersion {
+		return p, fmt.Errorf("the server is PostgreSQL %d; Siding needs %d or later", p.serverVersion/10000, oldestVersion/10000)
+	}
+	return p, nil
+}
+
+// fix returns the statement that makes the publication sound, or "" if it is.
+func (p publication) fix() string {
+	options := "publish = 'insert, update, delete, truncate', publish_via_partition_root = false"
+	if p.serverVersion >= publishesGenerated {
+		// Without this, REPLICA IDENTITY FULL makes updates fail on a table with a generated column.
+		options += ", publish_generated_columns = stored"
+	}
+	switch {
+	case p.oid == 0:
+		return "CREATE PUBLICATION " + p.name + " WITH (" + options + ");"
+	case !p.sound:
+		return "ALTER PUBLICATION " + p.name + " SET (" + options + ");"
+	}
+	return ""
+}
+
+// published reports whether every change of the table goes into the publication.
+func (t *table) published() bool { return t.Membership != 0 && !t.Filtered }
+
+// withoutOldRows lists the leaves whose replica identity is not FULL.
+func (t *table) withoutOldRows() []leaf {
+	return slices.DeleteFunc(slices.Clone(t.Leaves), func(l leaf) bool { return l.Full })
+}
+
+// blocksWrites reports whether the publication makes the application's updates fail. That happens
+// when a virtual generated column is added to a table that is being mirrored.
+func (t *table) blocksWrites() bool { return t.Membership != 0 && t.hasGenerated("v") }
+
+// fixes returns the statements that let the table be followed, to be run in one transaction.
+func (t *table) fixes(publication string) []string {
+	var fixes []string
+	if t.Filtered || t.blocksWrites() {
+		fixes = append(fixes, "ALTER PUBLICATION "+publication+" DROP TABLE "+t.Name+";")
+	}
+	if t.blocksWrites() {
+		return fixes
+	}
+	for _, l := range t.withoutOldRows() {
+		fixes = append(fixes, "ALTER TABLE "+l.Name+" REPLICA IDENTITY FULL;")
+	}
+	if !t.published() {
+		// A write in flight would be neither published nor seen by a snapshot taken right after.
+		fixes = append(fixes, "LOCK TABLE "+t.Name+" IN SHARE MODE;", "ALTER PUBLICATION "+publication+" ADD TABLE "+t.Name+";")
+	}
+	return fixes
+}
+
+func transactionSQL(statements []string) string {
+	return "BEGIN; SET LOCAL lock_timeout = '" + lockTimeout + "'; " + strings.Join(statements, " ") + " COMMIT;"
+}
+
+// conflictQuery finds another publication that would reject updates of the given leaves if their
+// replica identity were FULL: one that leaves out some of their columns.
+const conflictQuery = `
+SELECT p.pubname FROM unnest($1::oid[]) leaf
+CROSS JOIN LATERAL (SELECT leaf UNION SELECT relid FROM pg_partition_ancestors(leaf)) line (oid)
+JOIN pg_class c ON c.oid = line.oid
+JOIN pg_publication p ON p.pubname <> $2 AND (p.pubupdate OR p.pubdelete)
+LEFT JOIN pg_publication_rel r ON (r.prpubid, r.prrelid) = (p.oid, c.oid)
+WHERE r.prattrs IS NOT NULL OR $3 AND to_jsonb(p) ->> 'pubgencols' <> 's' AND (r.oid IS NOT NULL OR p.puballtables
+	OR EXISTS (SELECT FROM pg_publication_namespace WHERE (pnpubid, pnnspid) = (p.oid, c.relnamespace)))
+LIMIT 1`
+
+// A need is what a view lacks before it can be followed in full.
+type need struct {
+	reason string
+	// statements mend it. There are none if that takes a person's decision.
+	statements []string
+	// fatal says that the view cannot be followed at all meanwhile.
+	fatal bool
+	// manual is SQL that Siding leaves to a person.
+	manual string
+}
+
+func (n *need) fix() string {
+	if len(n.statements) == 0 {
+		return n.manual
+	}
+	return transactionSQL(n.statements)
+}
+
+// assess returns nil if the view needs nothing.
+func (p *projection) assess(ctx context.Context, db querier, publication string) (*need, error) {
+	t := p.table
+	switch {
+	case t != nil && t.blocksWrites():
+		return &need{reason: p.refusal.reason, statements: t.fixes(publication), fatal: true}, nil
+	case p.refusal != nil:
+		return &need{reason: p.refusal.reason, manual: p.refusal.fix, fatal: true}, nil
+	}
+	n := &need{statements: t.fixes(publication), fatal: !t.published()}
+	lacking := t.withoutOldRows()
+	switch {
+	case n.fatal:
+		n.reason = t.Name + " is not in publication " + publication + " with all its rows and columns"
+	case len(lacking) > 0:
+		n.reason = lacking[0].Name + " lacks REPLICA IDENTITY FULL, so an update or delete in it can force the whole view to be read again"
+	default:
+		return nil, nil
+	}
+	var other string
+	switch err := db.QueryRow(ctx, conflictQuery, leafOIDs(lacking), publication, t.hasGenerated("s")).Scan(&other); {
+	case err == nil:
+		n.statements = nil
+		n.reason = fmt.Sprintf("%s needs REPLICA IDENTITY FULL, which would make its updates fail because publication %s leaves "+
+			"columns out; remove that publication's column list, or have it publish generated columns", t.Name, other)
+	case !errors.Is(err, pgx.ErrNoRows):
+		return nil, fmt.Errorf("look for other publications of %s: %w", t.Name, err)
+	}
+	return n, nil
+}
+
+// Prepare creates the publication, adds the views' tables to it and sets their replica identity. It
+// passes over tables that cannot be mirrored; Check names those.
+func (s *Source) Prepare(ctx context.Context) error {
+	_, err := withConn(ctx, s.pool, func(conn *pgx.Conn) (struct{}, error) {
+		for attempt := 1; ; attempt++ {
+			err := s.prepareOnce(ctx, conn)
+			// The last two come from a race with another process that is preparing the same source.
+			if !hasCode(err, lockNotAvailable, deadlockDetected, duplicateObject, uniqueViolation) {
+				return struct{}{}, err
+			}
+			if attempt == lockAttempts {
+				return struct{}{}, fmt.Errorf("%w; a long transaction holds the table, so try again when it has ended", err)
+			}
+			if err := sleep(ctx, lockPause); err != nil {
+				return struct{}{}, err
+			}
+		}
+	})
+	if err != nil {
+		return fmt.Errorf("prepare source %s: %w", s.config.Name, err)
+	}
+	return nil
+}
+
+// prepareOnce goes on past a table that fails, so that a busy one does not hold up the others.
+func (s *Source) prepareOnce(ctx context.Context, conn *pgx.Conn) error {
+	pub, err := s.readPublication(ctx, conn)
+	if err != nil {
+		return err
+	}
+	if fix := pub.fix(); fix != "" {
+		if err := s.alter(ctx, conn, []string{fix}); err != nil {
+			return err
+		}
+		return s.prepareOnce(ctx, conn)
+	}
+	var failures []error
+	for _, def := range s.config.Views {
+		p, err := readProjection(ctx, conn, def, pub)
+		if err != nil {
+			return err
+		}
+		n, err := p.assess(ctx, conn, pub.name)
+		if err != nil {
+			return err
+		}
+		if n != nil && len(n.statements) > 0 {
+			failures = append(failures, s.alter(ctx, conn, n.statements))
+		}
+	}
+	return errors.Join(failures...)
+}
+
+// alter runs statements in one transaction.
+func (s *Source) alter(ctx context.Context, conn *pgx.Conn, statements []string) error {
+	sql := strings.Join(statements, " ")
+	err := pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
+		_, err := tx.Exec(ctx, "SET LOCAL lock_timeout = '"+lockTimeout+"'; "+sql)
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("%s %w", sql, err)
+	}
+	s.log.Info("changed the source", "source", s.config.Name, "sql", sql)
+	return nil
+}

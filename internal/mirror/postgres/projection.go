@@ -1,0 +1,188 @@
+package postgres
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/sidingdb/siding/internal/config"
+	"github.com/sidingdb/siding/internal/view"
+)
+
+// A projection is a view's definition applied to its table as the catalog has it.
+type projection struct {
+	// table is nil if there is no such table.
+	table *table
+	// refusal says why the view cannot be mirrored. The fields below are then not filled.
+	refusal *refusal
+
+	// allColumns says that the view takes whatever columns the table has.
+	allColumns bool
+	// layout places each cell among selected.
+	layout   layout
+	selected []string
+	identity uint64
+	// builds ends with the table's build. The earlier ones lack only additions that change no row.
+	builds []uint64
+}
+
+// readProjection fails only if the catalog cannot be read.
+func readProjection(ctx context.Context, db querier, def view.Definition, pub publication) (*projection, error) {
+	t, err := readTable(ctx, db, def.Table, pub.oid)
+	if r, refused := errors.AsType[*refusal](err); refused {
+		return &projection{refusal: r}, nil
+	} else if err != nil {
+		return nil, err
+	}
+	p := &projection{table: t, allColumns: len(def.Columns) == 0}
+	if p.refusal = p.resolve(def); p.refusal == nil {
+		p.identity = fingerprint(fmt.Sprint(t.OID, t.Membership), pub.version)
+		p.builds = p.fingerprints()
+	}
+	return p, nil
+}
+
+func (p *projection) resolve(def view.Definition) *refusal {
+	t := p.table
+	if r := t.unfit(); r != nil {
+		return r
+	}
+	primaryKey, r := t.primaryKey()
+	if r != nil {
+		return r
+	}
+	if p.allColumns {
+		def.Columns = t.columnNames()
+	}
+	if len(def.Key) == 0 {
+		def.Key = primaryKey
+	}
+	var refusals [4]*refusal
+	p.layout.json, refusals[0] = p.cells("columns", def.Columns)
+	p.layout.field, refusals[1] = p.cells("the primary key", primaryKey)
+	p.layout.key, refusals[2] = p.cells("key", def.Key)
+	p.layout.lookups, refusals[3] = p.cells("lookups", def.Lookups)
+	if r := cmp.Or(refusals[:]...); r != nil {
+		return r
+	}
+	for _, c := range p.layout.keyCells() {
+		if !c.codec.fitForKey() {
+			return refuse("column %s of %s is of type %s, which has no spelling fit for a key, primary key or lookup; "+
+				"use a scalar column, perhaps a generated one", c.name, t.Name, t.column(c.name).Declared)
+		}
+	}
+	for _, c := range p.layout.lookups {
+		if !slices.Contains(p.layout.json, c) {
+			return refuse("lookup %s is not among the view's columns, and readers check it against the row; add it to columns", c.name)
+		}
+	}
+	return nil
+}
+
+// cells finds the columns of one list in the configuration, and adds them to those selected.
+func (p *projection) cells(list string, names []string) ([]cell, *refusal) {
+	var cells []cell
+	for _, name := range names {
+		col, r := p.table.findColumn(name)
+		if r != nil {
+			return nil, r
+		}
+		c, found := findCell(slices.Concat(p.layout.json, p.layout.keyCells()), col.Name)
+		if !found {
+			c = cell{name: col.Name, codec: p.table.types.codec(col.Type), at: len(p.selected)}
+			p.selected = append(p.selected, c.codec.output(identifier(col.Name)))
+		}
+		if _, twice := findCell(cells, col.Name); twice {
+			return nil, refuse("%s names column %s twice; remove one", list, col.Name)
+		}
+		cells = append(cells, c)
+	}
+	return cells, nil
+}
+
+func findCell(cells []cell, name string) (cell, bool) {
+	if i := slices.IndexFunc(cells, func(c cell) bool { return c.name == name }); i >= 0 {
+		return cells[i], true
+	}
+	return cell{}, false
+}
+
+// output returns the SQL whose text the codec expects for the value of an expression.
+func (c *codec) output(expression string) string {
+	if c.bySource {
+		return "pg_catalog.to_jsonb(" + expression + ")"
+	}
+	return expression
+}
+
+// findColumn forgives double quotes, and letter case where that leaves one choice.
+func (t *table) findColumn(name string) (*column, *refusal) {
+	bare := strings.Trim(name, `"`)
+	if c := cmp.Or(t.column(name), t.column(bare)); c != nil {
+		return c, nil
+	}
+	alike := slices.DeleteFunc(t.columnNames(), func(c string) bool { return !strings.EqualFold(c, bare) })
+	if len(alike) == 1 {
+		return t.column(alike[0]), nil
+	}
+	return nil, refuse("%s has no column %s; %s", t.Name, name, config.Suggest(bare, t.columnNames()))
+}
+
+// fingerprints hashes all that can change rows without an event in the log. Partitions created
+// empty and enum labels come last, oldest first, and the hash before each is kept too.
+func (p *projection) fingerprints() []uint64 {
+	base := []string{fmt.Sprint(p.identity, p.layout.shape())}
+	additions := map[uint32]string{}
+	for _, c := range slices.Concat(p.layout.json, p.layout.keyCells()) {
+		col := p.table.column(c.name)
+		base = append(base, fmt.Sprint(col.Number), c.name)
+		for _, label := range c.codec.labels() {
+			additions[label.OID] = label.Version + " " + label.Text
+		}
+	}
+	for _, l := range p.table.Leaves {
+		if l.BornEmpty {
+			additions[l.OID] = l.Version
+		} else {
+			base = append(base, fmt.Sprint(l.OID), l.Version)
+		}
+	}
+	builds := []uint64{fingerprint(base...)}
+	for _, oid := range slices.Sorted(maps.Keys(additions)) {
+		builds = append(builds, fingerprint(fmt.Sprint(builds[len(builds)-1], oid), additions[oid]))
+	}
+	return builds
+}
+
+// build is 0 for a view that is refused.
+func (p *projection) build() uint64 {
+	if p.refusal != nil {
+		return 0
+	}
+	return p.builds[len(p.builds)-1]
+}
+
+// selectSQL reads the values that the layout expects.
+func (p *projection) selectSQL() string {
+	return "SELECT " + strings.Join(p.selected, ", ") + " FROM " + p.table.Name
+}
+
+func describeCells(cells []cell) []view.Column {
+	var columns []view.Column
+	for _, c := range cells {
+		columns = append(columns, c.codec.column(c.name))
+	}
+	return columns
+}
+
+func quotedNames(cells []cell) []string {
+	names := make([]string, len(cells))
+	for i, c := range cells {
+		names[i] = identifier(c.name)
+	}
+	return names
+}
