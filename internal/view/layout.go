@@ -54,6 +54,15 @@ func NullPrefix(view string) string { return Reserved + "null:" + view + ":" }
 // NullKey names one of the NullBuckets hashes of a view.
 func NullKey(view string, bucket int) string { return NullPrefix(view) + strconv.Itoa(bucket) }
 
+// StagePrefix starts the name of each hash in which a large hash of a view is built before it takes
+// the place of the real one.
+func StagePrefix(view string) string { return Reserved + "stage:" + view + ":" }
+
+// Prefixes returns the start of the name of every key that holds data of a view.
+func Prefixes(view string) []string {
+	return []string{RowPrefix(view), PointersPrefix(view), NullPrefix(view), StagePrefix(view)}
+}
+
 // AppliedKey names a string that holds, in decimal, a commit position of the source: every
 // transaction that ended at or before it is in the grid. The mirror keeps renewing the key while it
 // streams, so the key is absent when the source is not being followed.
@@ -122,9 +131,12 @@ func SplitPointer(pointer []byte) (key, field []byte, ok bool) {
 	return rest[:n], rest[n:], true
 }
 
+// SlotPrefix starts the name of every hash that SlotKey names.
+const SlotPrefix = Reserved + "slot:"
+
 // SlotKey names the hash that holds one source's state for one cluster hash slot. tag is a hash tag
 // that falls in that slot. The hash has a field MarkField for each view.
-func SlotKey(tag, source string) string { return Reserved + "slot:{" + tag + "}:" + source }
+func SlotKey(tag, source string) string { return SlotPrefix + "{" + tag + "}:" + source }
 
 // MarkPrefix starts each field of a slot's hash that holds a Mark.
 const MarkPrefix = "v:"

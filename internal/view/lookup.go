@@ -11,7 +11,6 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/sidingdb/siding/internal/grid"
-	"github.com/sidingdb/siding/internal/resp"
 )
 
 const (
@@ -190,11 +189,10 @@ func (s *search) follow(ctx context.Context, pointers []pointer) (stale []pointe
 	if err != nil {
 		return nil, err
 	}
-	path := gjson.Escape(s.column.Name)
 	// Most searches have few pointers, all live, and then this stays on the stack.
 	live := make([]pointer, 0, 8)
 	for i, p := range pointers {
-		if s.hasValue(rows[i].Reply, path) {
+		if value := s.column.ValueIn(rows[i].Reply.Bytes()); value != nil && bytes.Equal(value, s.value) {
 			s.rows.add(s.view.Descriptor, p.field, rows[i].Reply.Bytes())
 			live = append(live, p)
 		} else {
@@ -208,15 +206,16 @@ func (s *search) follow(ctx context.Context, pointers []pointer) (stale []pointe
 	return slices.DeleteFunc(stale, func(p pointer) bool { return found[string(p.field)] }), nil
 }
 
-func (s *search) hasValue(row resp.Value, path string) bool {
-	switch got := gjson.GetBytes(row.Bytes(), path); {
+// ValueIn returns the column's value in a row's JSON, spelled as in a key, or nil for NULL.
+func (c *Column) ValueIn(row []byte) []byte {
+	switch got := gjson.GetBytes(row, gjson.Escape(c.Name)); {
 	case got.Type == gjson.Null:
-		return false
+		return nil
 	case got.Type != gjson.String:
-		return got.Raw == string(s.value)
-	case s.column.Kind == Padded:
-		return strings.TrimRight(got.Str, " ") == string(s.value)
+		return []byte(got.Raw)
+	case c.Kind == Padded:
+		return []byte(strings.TrimRight(got.Str, " "))
 	default:
-		return got.Str == string(s.value)
+		return []byte(got.Str)
 	}
 }

@@ -1,0 +1,170 @@
+package mirror
+
+import (
+	"bytes"
+	"context"
+	"slices"
+
+	"github.com/sidingdb/siding/internal/mirror/spill"
+	"github.com/sidingdb/siding/internal/mirror/store"
+)
+
+// batchSize bounds the changes that go to the grid in one batch. Under a backlog, a batch this
+// large has several changes for most slots, which then share a call.
+const batchSize = 8 << 20
+
+// A batch holds the edits that the applier has accepted and not yet written.
+type batch struct {
+	rows, pointers []edit
+	removesPointer bool
+	arena          arena
+
+	// mustReach is the latest position of any row whose old pointer the batch removes. On a replay
+	// rows can be ahead of pointers, and a row may have that value again: the batch stays open
+	// until it has the changes that say so.
+	mustReach Position
+}
+
+// An edit puts or deletes one entry.
+type edit struct {
+	slot   int
+	action store.Action
+	key    []byte
+	field  [1]store.Field
+}
+
+func (e *edit) op() store.Op { return store.Op{Action: e.action, Key: e.key, Fields: e.field[:]} }
+
+func (b *batch) size() int { return len(b.arena) + changeOverhead*(len(b.rows)+len(b.pointers)) }
+
+// accept turns a change into edits.
+func (a *applier) accept(c *Change) {
+	v := a.views[c.View]
+	if v.table.Problem != "" {
+		return
+	}
+	if c.Lost != "" {
+		v.lost, v.lostAt = c.Lost, c.Position
+		return
+	}
+	v.changes++
+	moved := c.Old == nil || c.New == nil || !same(c.Old.Key, c.New.Key) || !bytes.Equal(c.Old.Field, c.New.Field)
+	used, edits := len(a.batch.arena), len(a.batch.rows)+len(a.batch.pointers)
+	oldSlot := 0
+	if c.Old != nil && moved {
+		oldSlot, _ = a.editRow(v, c, c.Old, store.Delete)
+	}
+	if c.New != nil {
+		slot, needed := a.editRow(v, c, c.New, store.Put)
+		v.reshaped = v.reshaped || needed && c.Shape != v.table.Shape
+		if !moved {
+			oldSlot = slot
+		}
+	}
+	for i := range v.keys.pointerPrefixes {
+		if !moved && same(c.Old.Lookups[i], c.New.Lookups[i]) {
+			continue
+		}
+		if e, ok := v.keys.pointer(&a.batch.arena, c.Old, i); ok {
+			v.sample.addPointer(c.Old.Key, e)
+			if slot, needed := a.editPointer(v, c, c.Old, e, store.Delete); needed {
+				a.batch.removesPointer = true
+				if v.marks[slot] != incomplete {
+					a.batch.mustReach = later(a.batch.mustReach, a.slots[oldSlot].state.rows)
+				}
+			}
+		}
+		if e, ok := v.keys.pointer(&a.batch.arena, c.New, i); ok {
+			a.editPointer(v, c, c.New, e, store.Put)
+		}
+	}
+	if edits == len(a.batch.rows)+len(a.batch.pointers) {
+		a.batch.arena = a.batch.arena[:used] // A replay of any length takes no memory.
+	}
+}
+
+// same reports whether two values are equal or both NULL.
+func same(a, b []byte) bool { return (a == nil) == (b == nil) && bytes.Equal(a, b) }
+
+// editRow returns the row's slot, and whether that slot still needed the edit.
+func (a *applier) editRow(v *mirrored, c *Change, r *Row, action store.Action) (slot int, needed bool) {
+	b := &a.batch
+	e := v.keys.row(&b.arena, r)
+	slot = a.record(v, r, e, action)
+	if r.Key != nil {
+		v.sample.addKey(r.Key)
+		a.journal.change(e.key, r.Field, c, action)
+	}
+	if needed = a.slots[slot].state.rows.Compare(c.Position) < 0; needed {
+		b.rows = append(b.rows, edit{slot, action, e.key, [1]store.Field{{Name: b.arena.keep(e.field), Value: b.arena.keep(e.value)}}})
+	}
+	return slot, needed
+}
+
+// editPointer returns the pointer's slot, and whether that slot still needed the edit.
+func (a *applier) editPointer(v *mirrored, c *Change, r *Row, e entry, action store.Action) (slot int, needed bool) {
+	slot = a.record(v, r, e, action)
+	if needed = a.slots[slot].state.pointers.Compare(c.Position) < 0; needed {
+		a.batch.pointers = append(a.batch.pointers, edit{slot, action, e.key, [1]store.Field{{Name: e.field}}})
+	}
+	return slot, needed
+}
+
+// record tells the view's passes of an edit before the grid has it, and returns its slot.
+func (a *applier) record(v *mirrored, r *Row, e entry, action store.Action) int {
+	slot := a.grid.Slot(e.key)
+	for _, p := range v.passes {
+		if p.scope.covers(slot, r.Key) {
+			kind := spill.Present
+			if action == store.Delete {
+				kind = spill.Absent
+			}
+			p.overlay.Add(&spill.Record{Slot: slot, Kind: kind, Key: e.key, Field: e.field, Value: e.value})
+		}
+	}
+	return slot
+}
+
+// writeBatch writes the batch in three rounds: new pointers, rows, old pointers. At every moment,
+// and after a crash at any, each row in the grid has its pointers.
+func (a *applier) writeBatch(ctx context.Context) error {
+	b := &a.batch
+	if b.removesPointer {
+		b.netPointers()
+	}
+	// The first round leaves the positions alone, so that a replay still makes the removals.
+	if err := a.writeEdits(ctx, b.pointers, Position{}, Position{}, store.Put); err != nil {
+		return err
+	}
+	if err := a.writeEdits(ctx, b.rows, a.position, Position{}, store.Put, store.Delete); err != nil {
+		return err
+	}
+	if err := a.writeEdits(ctx, b.pointers, a.position, a.position, store.Delete); err != nil {
+		return err
+	}
+	b.arena.reset()
+	*b = batch{rows: b.rows[:0], pointers: b.pointers[:0], arena: b.arena}
+	return nil
+}
+
+func (a *applier) writeEdits(ctx context.Context, edits []edit, rows, pointers Position, actions ...store.Action) error {
+	for i := range edits {
+		if e := &edits[i]; slices.Contains(actions, e.action) {
+			a.add(e.slot, e.op())
+		}
+	}
+	return a.send(ctx, rows, pointers)
+}
+
+// netPointers keeps only the last edit of each pointer, since the rounds do not keep their order.
+func (b *batch) netPointers() {
+	type pointer struct{ key, field string }
+	seen := make(map[pointer]bool, len(b.pointers))
+	slices.Reverse(b.pointers)
+	b.pointers = slices.DeleteFunc(b.pointers, func(e edit) bool {
+		p := pointer{string(e.key), string(e.field[0].Name)}
+		repeated := seen[p]
+		seen[p] = true
+		return repeated
+	})
+}

@@ -1,0 +1,216 @@
+package mirror
+
+import (
+	"cmp"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sidingdb/siding/internal/view"
+)
+
+const (
+	keptEvents = 50
+	// keptLogEnds bounds the memory of how the log grew. Beyond it, the lag is known more coarsely.
+	keptLogEnds = 4096
+)
+
+// A board shows the state of a mirror to other goroutines, and outlasts its sessions.
+type board struct {
+	source string
+	log    *slog.Logger
+	views  []*viewBoard
+	// described rings when a view's descriptor may have changed.
+	described             bell
+	applied, acknowledged atomic.Uint64
+
+	mu     sync.Mutex
+	phase  Phase
+	reason string
+	// troubles holds the errors of the chores that are failing.
+	troubles map[string]string
+	held     int64
+	// ends holds when the log was seen to reach positions that the grid may not have yet.
+	ends   []logEnd
+	events []Event
+}
+
+type logEnd struct {
+	commit uint64
+	seen   time.Time
+}
+
+func newBoard(source string, views []view.Definition, log *slog.Logger) *board {
+	b := &board{source: source, log: log, described: newBell(), phase: Starting, troubles: map[string]string{}}
+	for _, v := range views {
+		b.views = append(b.views, &viewBoard{board: b, shown: view.Descriptor{Name: v.Name, State: view.Loading}})
+	}
+	return b
+}
+
+// begin shows a session that has started to stream.
+func (b *board) begin(acknowledged uint64) {
+	b.applied.Store(acknowledged)
+	b.acknowledged.Store(acknowledged)
+	b.mu.Lock()
+	b.ends, b.troubles = nil, map[string]string{}
+	b.mu.Unlock()
+	b.setPhase(Streaming, nil)
+}
+
+func (b *board) setPhase(phase Phase, why error) {
+	reason := ""
+	if why != nil {
+		reason = why.Error()
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	switch {
+	case phase == b.phase && reason == b.reason:
+	case phase == HeldBack:
+		b.log.Warn("held back", "reason", reason)
+	case phase == Standby:
+		b.log.Info("standing by: another process follows the source")
+	default:
+		b.log.Info(string(phase))
+	}
+	b.phase, b.reason = phase, reason
+}
+
+func (b *board) setTrouble(what string, err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if err == nil {
+		delete(b.troubles, what)
+		return
+	}
+	if _, known := b.troubles[what]; !known {
+		b.log.Warn("cannot "+what, "error", err)
+	}
+	b.troubles[what] = "cannot " + what + ": " + err.Error()
+}
+
+func (b *board) setLog(log Log) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.held = log.HeldBytes
+	if pending := b.pendingEnds(); len(pending) == keptLogEnds {
+		b.ends[keptLogEnds-1].commit = log.End
+	} else if len(pending) == 0 || log.End > pending[len(pending)-1].commit {
+		b.ends = append(b.ends, logEnd{log.End, time.Now()})
+	}
+}
+
+func (b *board) pendingEnds() []logEnd {
+	applied := b.applied.Load()
+	b.ends = slices.DeleteFunc(b.ends, func(e logEnd) bool { return e.commit <= applied })
+	return b.ends
+}
+
+// note records a rebuild or the result of a check.
+func (b *board) note(view, text string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.events = append(b.events[max(0, len(b.events)+1-keptEvents):], Event{time.Now(), view, text})
+}
+
+func (b *board) status() Status {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	s := Status{
+		Source: b.source, Phase: b.phase, Reason: b.reason, HeldBytes: b.held,
+		Applied: b.applied.Load(), Acknowledged: b.acknowledged.Load(), Events: slices.Clone(b.events),
+	}
+	if s.Phase == Streaming && len(b.troubles) > 0 {
+		s.Reason = slices.Min(slices.Collect(maps.Values(b.troubles)))
+	}
+	if pending := b.pendingEnds(); len(pending) > 0 {
+		s.LagBytes, s.LagSeconds = pending[len(pending)-1].commit-s.Applied, time.Since(pending[0].seen).Seconds()
+	}
+	for _, v := range b.views {
+		s.Views = append(s.Views, v.status())
+	}
+	return s
+}
+
+// A viewBoard shows the state of one view. The board's mutex guards its plain fields.
+type viewBoard struct {
+	board    *board
+	changes  atomic.Uint64
+	nullKeys atomic.Int64
+	work     atomic.Pointer[meter]
+
+	shown      view.Descriptor
+	incomplete int
+	// warning comes from the table, and failure from the last pass over it.
+	warning, failure string
+}
+
+func (v *viewBoard) update(t Table, layout string, incomplete int, why string) {
+	b := v.board
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	d := view.Descriptor{Name: v.shown.Name, Layout: layout, Key: t.Key, PrimaryKey: t.PrimaryKey, Lookups: t.Lookups, State: view.Ready}
+	if t.Problem != "" {
+		d.State, d.Reason = view.Stopped, t.Problem
+	} else if incomplete > 0 {
+		d.State, d.Reason = view.Loading, why
+	}
+	if d.State == view.Stopped && d.Reason != v.shown.Reason {
+		b.log.Error("view stopped", "view", d.Name, "reason", d.Reason)
+	}
+	if t.Warning != "" && t.Warning != v.warning {
+		b.log.Warn("view at risk", "view", d.Name, "reason", t.Warning)
+	}
+	v.shown, v.incomplete, v.warning = d, incomplete, t.Warning
+	b.described.ring()
+}
+
+// setFailure shows why a pass failed, until one succeeds.
+func (v *viewBoard) setFailure(what string, err error) {
+	v.board.mu.Lock()
+	defer v.board.mu.Unlock()
+	if err == nil {
+		v.failure = ""
+	} else if failure := "cannot " + what + ": " + err.Error(); failure != v.failure {
+		v.failure = failure
+		v.board.log.Warn("cannot "+what, "view", v.shown.Name, "error", err)
+	}
+}
+
+func (v *viewBoard) descriptor() view.Descriptor {
+	v.board.mu.Lock()
+	defer v.board.mu.Unlock()
+	return v.shown
+}
+
+func (v *viewBoard) status() ViewStatus {
+	s := ViewStatus{
+		Name: v.shown.Name, State: v.shown.State, Reason: v.shown.Reason, Warning: cmp.Or(v.failure, v.warning),
+		IncompleteSlots: v.incomplete, NullKeys: v.nullKeys.Load(), Changes: v.changes.Load(),
+	}
+	if m := v.work.Load(); m != nil {
+		s.Work = m.progress()
+	}
+	return s
+}
+
+// A meter measures a pass over a whole table.
+type meter struct {
+	task                    string
+	started                 time.Time
+	expectedRows, slots     int64
+	rowsRead, slotsFinished atomic.Int64
+}
+
+func (m *meter) progress() *Progress {
+	rows, finished := m.rowsRead.Load(), m.slotsFinished.Load()
+	fraction := 0.5 * float64(rows) / float64(max(m.expectedRows, rows)+1)
+	if finished > 0 {
+		fraction = 0.5 + 0.5*float64(finished)/float64(m.slots)
+	}
+	return &Progress{Task: m.task, Fraction: fraction, RowsRead: rows, Started: m.started}
+}

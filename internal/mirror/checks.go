@@ -1,0 +1,207 @@
+package mirror
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"maps"
+	"math"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	// maxSample bounds the keys and pointers that all views keep for one period's rolling check.
+	maxSample = 200_000
+	// After each batch of keys the rolling check rests for rollingRest times as long as the batch
+	// took, so that it has a connection busy in the source for a twentieth of the time at most.
+	rollingRest = 19
+)
+
+// A sample holds a share of the keys that have changed, for the rolling check.
+type sample struct {
+	// A key is taken if its hash is below threshold, so however often it changes it has one chance.
+	threshold uint64
+	limit     int
+
+	mu   sync.Mutex
+	seed maphash.Seed
+	keys keySet
+	size int
+}
+
+func newSample(share float64, views int) *sample {
+	s := &sample{threshold: uint64(min(share, 1) * math.MaxUint32), limit: maxSample / views}
+	s.take()
+	return s
+}
+
+func (s *sample) addKey(key []byte) {
+	if s.threshold == 0 {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.size < s.limit && maphash.Bytes(s.seed, key)>>32 <= s.threshold {
+		before := len(s.keys)
+		s.keys.add(key)
+		s.size += len(s.keys) - before
+	}
+}
+
+// addPointer adds a pointer that a row has given up, if the sample has the row's key.
+func (s *sample) addPointer(key []byte, e entry) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if _, taken := s.keys[string(key)]; taken && s.size < s.limit {
+		s.keys.suspect(key, e.key, e.field)
+		s.size++
+	}
+}
+
+// take returns the sample and starts another, of other keys.
+func (s *sample) take() keySet {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	keys := s.keys
+	s.seed, s.keys, s.size = maphash.MakeSeed(), keySet{}, 0
+	return keys
+}
+
+// checkRolling compares the keys sampled in each period during the next, and mends them.
+func (s *session) checkRolling(ctx context.Context) {
+	periods := time.NewTicker(s.config.RollingPeriod)
+	defer periods.Stop()
+	for turn, views := 0, s.applier.views; ; turn++ {
+		if _, err := await(ctx, periods.C); err != nil {
+			return
+		}
+		deadline := time.Now().Add(s.config.RollingPeriod)
+		// The views take turns at going first, in case there is not time for all.
+		for i := range views {
+			s.checkSample(ctx, views[(turn+i)%len(views)], deadline)
+		}
+	}
+}
+
+func (s *session) checkSample(ctx context.Context, v *mirrored, deadline time.Time) {
+	sampled, name := v.sample.take(), v.definition.Name
+	left := len(sampled)
+	defer func() { s.metrics.keysUnchecked.WithLabelValues(name).Add(float64(left)) }()
+	for batch := range slices.Chunk(slices.Collect(maps.Keys(sampled)), MaxKeys/2) {
+		st, err := s.applier.when(ctx, v, func() bool { return true })
+		if err != nil || !st.settled || time.Now().After(deadline) {
+			return
+		}
+		keys := make(keySet, len(batch))
+		for _, key := range batch {
+			keys[key] = sampled[key]
+		}
+		started := time.Now()
+		c, err := s.compare(ctx, v, st, scope{keys: keys}, "rolling")
+		took := time.Since(started)
+		if err == nil {
+			left, took = left-len(batch), took-c.waited
+			err = s.conclude(ctx, c, "rolling", true)
+		}
+		if ctx.Err() != nil || interrupted(err) {
+			return
+		}
+		v.shown.setFailure("run the rolling check", err)
+		sleep(ctx, rollingRest*took)
+	}
+}
+
+// interrupted reports whether a pass failed only because its view has to be rebuilt.
+func interrupted(err error) bool {
+	return errors.Is(err, errSuperseded) || errors.Is(err, ErrSchemaChanged)
+}
+
+// conclude reports a comparison and, if asked, repairs what it found.
+func (s *session) conclude(ctx context.Context, c *comparison, check string, repair bool) error {
+	r := &c.result
+	if r.Differing == 0 {
+		if check == "full" {
+			s.board.note(r.View, fmt.Sprintf("full check: %d rows, no differences", r.SourceRows))
+			s.log.Info("full check found no differences", "view", r.View, "rows", r.SourceRows)
+		}
+		return nil
+	}
+	s.board.note(r.View, fmt.Sprintf("%s check: %d of %d keys differ", check, r.Differing, c.hashes))
+	s.log.Warn("the grid differs from the source", "view", r.View, "check", check, "keys", r.Differing, "repairing", repair)
+	if !repair {
+		return nil
+	}
+	if err := c.repair(ctx); err != nil {
+		return err
+	}
+	r.Repaired = true
+	s.board.note(r.View, fmt.Sprintf("repaired %d keys", r.Differing))
+	return nil
+}
+
+// verify runs the full check of one view, once it is complete.
+func (s *session) verify(ctx context.Context, v *mirrored, repair bool) (Comparison, error) {
+	var result Comparison
+	err := s.onceSettled(ctx, v, func(st standing) error {
+		if err := s.fullChecks.take(ctx); err != nil {
+			return err
+		}
+		defer s.fullChecks.release()
+		c, err := s.compare(ctx, v, st, scope{}, "full")
+		if err != nil {
+			return err
+		}
+		err = s.conclude(ctx, c, "full", repair)
+		result = c.result
+		return err
+	})
+	return result, err
+}
+
+// A Window is a time of each day, from and to the given times on the local clock. It may pass
+// midnight. One that ends when it begins never opens.
+type Window struct{ From, To time.Duration }
+
+// next returns the first opening of the window that has not closed by now.
+func (w Window) next(now time.Time) (opens, closes time.Time) {
+	at := func(day int, clock time.Duration) time.Time {
+		return time.Date(now.Year(), now.Month(), now.Day()+day, 0, 0, int(clock.Seconds()), 0, now.Location())
+	}
+	for day := -1; ; day++ {
+		opens, closes = at(day, w.From), at(day, w.To)
+		if w.To < w.From {
+			closes = at(day+1, w.To)
+		}
+		if closes.After(now) {
+			return opens, closes
+		}
+	}
+}
+
+// checkDaily checks and repairs every view once in each opening of the window.
+func (s *session) checkDaily(ctx context.Context) {
+	window := s.config.FullCheck
+	// The clock is read afresh each minute, since it may be set or the host may sleep.
+	for window.From != window.To && sleep(ctx, time.Minute) {
+		opens, closes := window.next(time.Now())
+		if time.Now().Before(opens) || opens.Equal(s.checked) {
+			continue
+		}
+		open, cancel := context.WithDeadlineCause(ctx, closes, errors.New("the window closed first; widen it, or run `siding verify`"))
+		// The views take turns at going first, in case there is not time for all.
+		views := s.applier.views
+		for i := range views {
+			v := views[(opens.YearDay()+i)%len(views)]
+			if _, err := s.verify(open, v, true); err != nil && ctx.Err() == nil {
+				s.board.note(v.definition.Name, "full check failed: "+err.Error())
+				s.log.Warn("full check failed", "view", v.definition.Name, "error", err)
+			}
+		}
+		if cancel(); ctx.Err() == nil {
+			s.checked = opens
+		}
+	}
+}

@@ -1,0 +1,147 @@
+package mirror
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+	"time"
+
+	"github.com/sidingdb/siding/internal/view"
+)
+
+const (
+	// watchInterval is the longest that a change with no event in the log goes unnoticed.
+	watchInterval = 2 * time.Second
+	logInterval   = time.Second
+
+	// An announcement lasts several intervals, so that one late renewal does not end readiness.
+	announceInterval = time.Second
+	announceLifetime = 5 * time.Second
+	// announcePause keeps a busy stream from doubling its writes with announcements.
+	announcePause = 2 * time.Millisecond
+)
+
+// attempt runs one short exchange, and shows its failure for as long as it keeps failing. The
+// chores do not end a session: that would abandon loads, and the stream notices a lost server.
+func (s *session) attempt(ctx context.Context, what string, exchange func(context.Context) error) {
+	limited, cancel := context.WithTimeout(ctx, queryLimit)
+	defer cancel()
+	if err := exchange(limited); ctx.Err() == nil {
+		s.board.setTrouble(what, err)
+	}
+}
+
+// describe reads the views' tables. A grid that may evict keys stops them all.
+func (s *session) describe(ctx context.Context) ([]Table, error) {
+	ctx, cancel := context.WithTimeout(ctx, queryLimit)
+	defer cancel()
+	tables, err := s.source.Describe(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("describe the tables: %w", err)
+	}
+	asking, cancel := context.WithTimeout(ctx, firstAttempt)
+	defer cancel()
+	if eviction, err := s.grid.Evicts(asking); err == nil {
+		s.eviction = eviction
+	}
+	if s.eviction != "" {
+		for i := range tables {
+			tables[i] = Table{Problem: s.eviction}
+		}
+	}
+	return tables, nil
+}
+
+func (s *session) watchTables(ctx context.Context) {
+	a := s.applier
+	for a.suspicious.wait(ctx, watchInterval) {
+		s.attempt(ctx, "watch the tables", func(limited context.Context) error {
+			tables, err := s.describe(limited)
+			if err != nil {
+				return err
+			}
+			return a.do(ctx, func(ctx context.Context) error {
+				for i, v := range a.views {
+					if err := a.describe(ctx, v, tables[i]); err != nil {
+						return err
+					}
+				}
+				return nil
+			})
+		})
+		sleep(ctx, minPause)
+	}
+}
+
+func (s *session) watchLog(ctx context.Context) {
+	for ok := true; ok; ok = sleep(ctx, logInterval) {
+		s.attempt(ctx, "read the source's position", func(ctx context.Context) error {
+			log, err := s.source.Log(ctx)
+			if err == nil {
+				s.board.setLog(log)
+			}
+			return err
+		})
+	}
+}
+
+func (s *session) acknowledge(ctx context.Context) {
+	for {
+		commit, err := await(ctx, s.applier.sweep.checkpoints)
+		if err != nil {
+			return
+		}
+		s.attempt(ctx, "acknowledge changes", func(ctx context.Context) error {
+			err := s.source.Acknowledge(ctx, commit)
+			if err == nil {
+				s.board.acknowledged.Store(commit)
+			}
+			return err
+		})
+	}
+}
+
+// announce tells readers how far the grid has the log. It speaks only when the applier does, so
+// the announcement lapses while the applier is held back.
+func (s *session) announce(ctx context.Context) {
+	for ok := true; ok; ok = sleep(ctx, announcePause) {
+		commit := s.applier.applied.Load()
+		s.board.applied.Store(commit)
+		s.attempt(ctx, "announce the position", func(ctx context.Context) error {
+			return s.grid.Announce(ctx, commit, announceLifetime)
+		})
+		_, _ = await(ctx, s.applier.progressed)
+	}
+}
+
+// publish keeps the grid's directory up to date. It repeats itself now and then, because a failover
+// may have lost a descriptor or a deposed process may have written an old one.
+func (s *session) publish(ctx context.Context) {
+	published := make([]view.Descriptor, len(s.board.views))
+	var repeated time.Time
+	for ok := true; ok; ok = s.board.described.wait(ctx, watchInterval) {
+		repeat := time.Since(repeated) >= watchInterval
+		if repeat {
+			repeated = time.Now()
+		}
+		s.attempt(ctx, "publish the views", func(ctx context.Context) error {
+			for i, shown := range s.board.views {
+				d := shown.descriptor()
+				d.Format, d.Product, d.Sources = view.Format, s.config.Product, []string{s.config.Name}
+				if !repeat && reflect.DeepEqual(d, published[i]) {
+					continue
+				}
+				nulls, err := s.grid.NullKeys(ctx, d.Name)
+				if err != nil {
+					return err
+				}
+				shown.nullKeys.Store(nulls)
+				if err := s.grid.Publish(ctx, d); err != nil {
+					return err
+				}
+				published[i] = d
+			}
+			return nil
+		})
+	}
+}

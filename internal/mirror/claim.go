@@ -1,0 +1,175 @@
+package mirror
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+
+	"github.com/sidingdb/siding/internal/mirror/store"
+	"github.com/sidingdb/siding/internal/view"
+)
+
+var (
+	firstLoad  = cause{"first_load", "the view is new"}
+	unfinished = cause{"unfinished", "a load was interrupted, or the view's definition changed"}
+)
+
+// claim is the one recovery, after a first start, a crash, a failover or a conflict alike. It reads
+// what every slot has, clears the marks of those that the log cannot bring up to date, and fences
+// off any earlier applier. It returns the views that the grid has and the configuration does not.
+func (s *session) claim(ctx context.Context) (retired []string, err error) {
+	reading, cancel := context.WithTimeout(ctx, queryLimit)
+	defer cancel()
+	stored, err := s.grid.ReadSlots(reading)
+	if err != nil {
+		return nil, err
+	}
+	known, err := s.knownViews(reading, stored)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.checkSoleFeeder(reading, stored); err != nil {
+		return nil, err
+	}
+	if err := s.checkKeysAreOurs(ctx, known); err != nil {
+		return nil, err
+	}
+
+	a, start := s.applier, s.source.Start()
+	var epoch uint64
+	for slot := range stored {
+		state, err := parseState(stored[slot].State)
+		if err != nil {
+			return nil, err
+		}
+		a.slots[slot] = trackedSlot{state: state, text: []byte(stored[slot].State)}
+		epoch = max(epoch, state.epoch)
+	}
+	// Two appliers that read the same epochs must still not write the same states.
+	epoch += 1 + uint64(rand.Uint32())
+
+	causes := make([]map[cause]int, len(a.views))
+	for i := range causes {
+		causes[i] = map[cause]int{}
+	}
+	for slot := range stored {
+		state := &a.slots[slot].state
+		loss := lossOf(*state, stored[slot].Generation, start)
+		if loss != (cause{}) {
+			*state = slotState{rows: a.position, pointers: a.position}
+		}
+		state.epoch = epoch
+		call := a.call(slot)
+		call.Generation = start.Generation
+		for i, v := range a.views {
+			if why := v.adopt(call, stored[slot], loss); why != (cause{}) {
+				causes[i][why]++
+			}
+		}
+		for name := range stored[slot].Marks {
+			if s.viewNamed(name) == nil {
+				call.Marks = append(call.Marks, store.MarkChange{View: name, Remove: true})
+			}
+		}
+	}
+	if err := a.send(ctx, Position{}, Position{}); err != nil {
+		return nil, err
+	}
+
+	for i, v := range a.views {
+		if name := v.definition.Name; !known[name] && !s.owned[name] {
+			causes[i] = map[cause]int{firstLoad: len(stored)}
+		}
+		for why, slots := range causes[i] {
+			if v.why = why; v.table.Problem == "" {
+				a.degraded(v, slots, why)
+			}
+		}
+		s.owned[v.definition.Name] = true
+		delete(known, v.definition.Name)
+		v.announce()
+	}
+	for name := range known {
+		retired = append(retired, name)
+	}
+	return retired, nil
+}
+
+// adopt takes over a view's mark in one slot, and returns why the slot must be rebuilt, if it must.
+func (v *mirrored) adopt(call *store.Call, slot store.Slot, loss cause) cause {
+	stored, present := slot.Marks[v.definition.Name]
+	m := v.read(stored)
+	if loss != (cause{}) {
+		m = incomplete
+	}
+	v.marks[call.Slot] = m
+	v.count[m]++
+	if spelled := v.spell(m); !present || spelled != stored {
+		call.Marks = append(call.Marks, store.MarkChange{View: v.definition.Name, Mark: spelled})
+	}
+	switch {
+	case m == complete || loss != (cause{}):
+		return loss
+	case stored == "" || stored == v.spell(outdated):
+		return unfinished
+	case m == outdated:
+		return schemaChanged
+	default:
+		return redefined
+	}
+}
+
+// knownViews returns the views that the grid has any record of.
+func (s *session) knownViews(ctx context.Context, stored []store.Slot) (map[string]bool, error) {
+	directory, err := s.grid.Directory(ctx)
+	if err != nil {
+		return nil, err
+	}
+	known := map[string]bool{}
+	for name, d := range directory {
+		if d.Product != s.config.Product {
+			return nil, refusal{fmt.Errorf("the grid holds the views of product %q; give product %q a grid of its own, or run `siding mirror drop` for the other", d.Product, s.config.Product)}
+		}
+		known[name] = true
+	}
+	for _, slot := range stored {
+		for name := range slot.Marks {
+			known[name] = true
+		}
+	}
+	return known, nil
+}
+
+// checkSoleFeeder keeps two databases from taking turns at overwriting one grid. The source's lock
+// cannot: each has its own.
+func (s *session) checkSoleFeeder(ctx context.Context, stored []store.Slot) error {
+	generation := s.source.Start().Generation
+	if !slices.ContainsFunc(stored, func(slot store.Slot) bool { return slot.Generation != "" && slot.Generation != generation }) {
+		return nil
+	}
+	announced, err := s.grid.Announced(ctx)
+	if announced {
+		return errors.New("the grid is still being fed from another database under this source's name; waiting for that to stop")
+	}
+	return err
+}
+
+// checkKeysAreOurs refuses a new view whose name is in use. Its load would delete those keys.
+func (s *session) checkKeysAreOurs(ctx context.Context, known map[string]bool) error {
+	var prefixes []string
+	for _, v := range s.config.Views {
+		if !known[v.Name] && !s.owned[v.Name] {
+			prefixes = append(prefixes, view.RowPrefix(v.Name))
+		}
+	}
+	if len(prefixes) == 0 {
+		return nil
+	}
+	return s.grid.Scan(ctx, prefixes, func(key []byte) error {
+		name, _, _ := strings.Cut(string(key), ":")
+		return refusal{fmt.Errorf("view %s: the grid has keys under that name that Siding did not write, such as %q; rename the view, or delete those keys", name, key)}
+	})
+}

@@ -1,0 +1,113 @@
+package mirror
+
+import (
+	"context"
+	"sync"
+)
+
+const (
+	// A chunk is handed over at the end of a transaction once it has chunkSize bytes, and inside
+	// one at maxChunkSize: the changes that a smaller transaction makes to a key appear together.
+	chunkSize    = 128 << 10
+	maxChunkSize = 1 << 20
+	// changeOverhead stands for the memory that a change takes beside its bytes.
+	changeOverhead = 128
+	// chunksInFlight lets the stream be read while the grid works on a full batch.
+	chunksInFlight = 48
+)
+
+// A chunk is a stretch of the log, copied so that the stream can go on.
+type chunk struct {
+	changes []Change
+	// end is the position after the chunk, and reached that of its last whole transaction.
+	end     Position
+	reached uint64
+
+	arena   arena
+	rows    []Row
+	lookups [][]byte
+}
+
+func (c *chunk) size() int { return len(c.arena) + changeOverhead*len(c.changes) }
+
+func (c *chunk) keep(r *Row) *Row {
+	if r == nil {
+		return nil
+	}
+	from := len(c.lookups)
+	for _, value := range r.Lookups {
+		c.lookups = append(c.lookups, c.arena.keep(value))
+	}
+	c.rows = append(c.rows, Row{c.arena.keep(r.Key), c.arena.keep(r.Field), c.arena.keep(r.JSON), c.lookups[from:]})
+	return &c.rows[len(c.rows)-1]
+}
+
+// An intake is the Handler that cuts the log into chunks for the applier.
+type intake struct {
+	ctx    context.Context
+	chunks chan *chunk
+	pool   sync.Pool
+
+	// open is nil when there is nothing to hand over.
+	open    *chunk
+	end     Position
+	reached uint64
+}
+
+func newIntake(ctx context.Context, from uint64) *intake {
+	return &intake{ctx: ctx, chunks: make(chan *chunk, chunksInFlight), end: Position{Commit: from}, reached: from}
+}
+
+func (in *intake) chunk() *chunk {
+	if in.open == nil {
+		if in.open, _ = in.pool.Get().(*chunk); in.open == nil {
+			in.open = &chunk{}
+		}
+	}
+	return in.open
+}
+
+// recycle takes back a chunk that the applier has read.
+func (in *intake) recycle(c *chunk) {
+	c.arena.reset()
+	c.changes, c.rows, c.lookups = c.changes[:0], c.rows[:0], c.lookups[:0]
+	in.pool.Put(c)
+}
+
+func (in *intake) handOver() error {
+	c := in.open
+	c.end, c.reached, in.open = in.end, in.reached, nil
+	return offer(in.ctx, in.chunks, c)
+}
+
+func (in *intake) Change(change *Change) error {
+	// The views' changes at one position stay together: a slot at a position has all of them.
+	if change.Position != in.end && in.chunk().size() >= maxChunkSize {
+		if err := in.handOver(); err != nil {
+			return err
+		}
+	}
+	c := in.chunk()
+	kept := *change
+	kept.Old, kept.New = c.keep(change.Old), c.keep(change.New)
+	c.changes, in.end = append(c.changes, kept), change.Position
+	return nil
+}
+
+func (in *intake) Reached(commit uint64) error {
+	if commit <= in.reached {
+		return nil
+	}
+	in.end, in.reached = Position{Commit: commit}, commit
+	if in.chunk().size() >= chunkSize {
+		return in.handOver()
+	}
+	return nil
+}
+
+func (in *intake) Idle() error {
+	if in.open == nil || in.end.Ordinal != 0 {
+		return nil
+	}
+	return in.handOver()
+}

@@ -1,0 +1,87 @@
+package mirror
+
+import (
+	"context"
+	"time"
+)
+
+// The pauses between attempts double from minPause, which nobody notices, up to maxPause, which
+// keeps recovery prompt after a long outage.
+const (
+	minPause = 25 * time.Millisecond
+	maxPause = 2 * time.Second
+)
+
+// A backoff paces the attempts at something that fails.
+type backoff struct{ last time.Duration }
+
+// wait pauses for longer than the last time, and reports whether ctx is still live.
+func (b *backoff) wait(ctx context.Context) bool {
+	b.last = min(max(2*b.last, minPause), maxPause)
+	return sleep(ctx, b.last)
+}
+
+// sleep pauses, and reports whether ctx is still live.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+	return ctx.Err() == nil
+}
+
+// await waits for a value or the closing of a channel.
+func await[T any](ctx context.Context, c <-chan T) (T, error) {
+	select {
+	case v := <-c:
+		return v, nil
+	case <-ctx.Done():
+		var none T
+		return none, context.Cause(ctx)
+	}
+}
+
+// offer sends a value.
+func offer[T any](ctx context.Context, c chan<- T, v T) error {
+	select {
+	case c <- v:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// A bell wakes one goroutine. Rings that it has not heard yet count as one.
+type bell chan struct{}
+
+func newBell() bell { return make(bell, 1) }
+
+func (b bell) ring() {
+	select {
+	case b <- struct{}{}:
+	default:
+	}
+}
+
+// wait returns after a ring or after d, and reports whether ctx is still live.
+func (b bell) wait(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-b:
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+	return ctx.Err() == nil
+}
+
+// permits limit how many goroutines do something at once.
+type permits chan struct{}
+
+func (p permits) take(ctx context.Context) error { return offer(ctx, p, struct{}{}) }
+func (p permits) release()                       { <-p }
+
+// within returns a context that ends when either does, with that one's cause.
+func within(ctx, other context.Context) (context.Context, context.CancelFunc) {
+	both, cancel := context.WithCancelCause(ctx)
+	stop := context.AfterFunc(other, func() { cancel(context.Cause(other)) })
+	return both, func() { stop(); cancel(nil) }
+}

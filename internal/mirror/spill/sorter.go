@@ -1,0 +1,157 @@
+package spill
+
+import (
+	"bytes"
+	"cmp"
+	"hash/maphash"
+	"slices"
+)
+
+const (
+	// Runs start small, so that a modest table needs little memory, and grow, so that a huge one
+	// does not need too many read buffers for its merge.
+	firstRunSize = 4 << 20
+	maxRunSize   = 32 << 20
+	writeSize    = 256 << 10
+
+	// An entry of a run's index is the record's rank above its offset. The rank is the slot above
+	// a hash of the key: sorting by it groups keys without comparing them, except on a tie.
+	offsetBits = 26
+	hashBits   = 24
+)
+
+// A Sorter takes records in any order and gives them back in order of slot, with those of one key
+// together. Its memory does not depend on how many there are, nor on how many share a key.
+type Sorter struct {
+	seed    maphash.Seed
+	runSize int
+	filling *run
+	// spare holds the other run. While it is being written out, its writer owns file and runs.
+	spare chan *run
+	file  file
+	runs  []extent
+}
+
+// A run is as many records as are sorted at once.
+type run struct {
+	data           []byte
+	index, scratch []uint64
+	out            []byte
+	err            error
+}
+
+// NewSorter returns a Sorter that spills into dir.
+func NewSorter(dir string) *Sorter {
+	s := &Sorter{seed: maphash.MakeSeed(), runSize: firstRunSize, filling: &run{}, spare: make(chan *run, 1), file: file{dir: dir}}
+	s.spare <- &run{}
+	return s
+}
+
+func (s *Sorter) rank(r *Record) uint64 {
+	return uint64(r.Slot)<<hashBits | maphash.Bytes(s.seed, r.Key)>>(64-hashBits)
+}
+
+// Add copies a record.
+func (s *Sorter) Add(r *Record) error {
+	if n := len(s.filling.data); n > 0 && n+r.size() > s.runSize {
+		if err := s.spill(); err != nil {
+			return err
+		}
+	}
+	run := s.filling
+	run.index = append(run.index, s.rank(r)<<offsetBits|uint64(len(run.data)))
+	run.data = r.appendTo(run.data)
+	return nil
+}
+
+// spill writes the full run in the background, so that the source is not kept waiting.
+func (s *Sorter) spill() error {
+	next := <-s.spare
+	if next.err != nil {
+		s.spare <- next
+		return next.err
+	}
+	if len(s.runs)%64 == 63 {
+		s.runSize = min(2*s.runSize, maxRunSize)
+	}
+	next.data, next.index = slices.Grow(next.data[:0], s.runSize), next.index[:0]
+	full := s.filling
+	s.filling = next
+	go func() {
+		full.err = s.write(full)
+		s.spare <- full
+	}()
+	return nil
+}
+
+func (s *Sorter) write(r *run) error {
+	from := s.file.size
+	if err := r.emit(writeSize, s.file.write); err != nil {
+		return err
+	}
+	s.runs = append(s.runs, extent{from, s.file.size})
+	return nil
+}
+
+// emit passes the run's records in order to write, in blocks of about the given size.
+func (r *run) emit(size int, write func([]byte) error) error {
+	r.sort()
+	r.out = r.out[:0]
+	for _, entry := range r.index {
+		record := r.record(entry)
+		_, _, n := bounds(record)
+		if r.out = append(r.out, record[:n]...); len(r.out) >= size {
+			if err := write(r.out); err != nil {
+				return err
+			}
+			r.out = r.out[:0]
+		}
+	}
+	return write(r.out)
+}
+
+func (r *run) record(entry uint64) []byte { return r.data[entry&(1<<offsetBits-1):] }
+
+func (r *run) key(entry uint64) []byte {
+	record := r.record(entry)
+	end, _, _ := bounds(record)
+	return record[headerSize:end]
+}
+
+// sort orders the index by rank, with a radix sort, and then each tie by key.
+func (r *run) sort() {
+	const digitBits = 10
+	r.scratch = slices.Grow(r.scratch[:0], len(r.index))[:len(r.index)]
+	for shift := offsetBits; shift < 64; shift += digitBits {
+		var starts [1 << digitBits]int
+		for _, entry := range r.index {
+			starts[entry>>shift%(1<<digitBits)]++
+		}
+		total := 0
+		for digit, n := range starts {
+			starts[digit], total = total, total+n
+		}
+		for _, entry := range r.index {
+			digit := entry >> shift % (1 << digitBits)
+			r.scratch[starts[digit]] = entry
+			starts[digit]++
+		}
+		r.index, r.scratch = r.scratch, r.index
+	}
+	for from, to := 0, 1; from < len(r.index); from, to = to, to+1 {
+		for to < len(r.index) && r.index[to]>>offsetBits == r.index[from]>>offsetBits {
+			to++
+		}
+		if to-from > 1 {
+			slices.SortFunc(r.index[from:to], func(a, b uint64) int {
+				return cmp.Or(bytes.Compare(r.key(a), r.key(b)), cmp.Compare(a, b))
+			})
+		}
+	}
+}
+
+// Close frees the Sorter's file.
+func (s *Sorter) Close() {
+	<-s.spare
+	s.file.close()
+}

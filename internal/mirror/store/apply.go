@@ -1,0 +1,155 @@
+package store
+
+import (
+	"context"
+	"crypto/sha1"
+	_ "embed"
+	"encoding/hex"
+	"errors"
+	"fmt"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sidingdb/siding/internal/grid"
+	"github.com/sidingdb/siding/internal/resp"
+	"github.com/sidingdb/siding/internal/view"
+)
+
+//go:embed apply.lua
+var script string
+
+var scriptName = func() string {
+	sum := sha1.Sum([]byte(script))
+	return hex.EncodeToString(sum[:])
+}()
+
+// The fields of a slot's hash, beside the views' marks.
+const (
+	stateField      = "state"
+	generationField = "generation"
+)
+
+// A Field is one entry of a hash.
+type Field struct{ Name, Value []byte }
+
+// An Action is what an Op does to its hash.
+type Action uint8
+
+// The actions.
+const (
+	// Put sets the fields.
+	Put Action = iota
+	// Delete removes the fields.
+	Delete
+	// Replace leaves the hash with exactly the fields, whose names must differ.
+	Replace
+	// Adopt replaces the hash by the one named From, which must exist.
+	Adopt
+)
+
+// An Op changes one hash.
+type Op struct {
+	Action Action
+	Key    []byte
+	Fields []Field
+	From   []byte
+}
+
+// A MarkChange sets or removes a view's mark.
+type MarkChange struct {
+	View   string
+	Mark   view.Mark
+	Remove bool
+}
+
+// A Call changes one hash slot atomically, if its state is Expect, and leaves it in state Next.
+// Since a slot already in state Next is left alone, a call is safe to repeat, and one whose two
+// states are equal only checks the slot.
+type Call struct {
+	Slot         int
+	Expect, Next []byte
+	Ops          []Op
+	Marks        []MarkChange
+	// Generation is stored unless it is empty.
+	Generation string
+}
+
+// A ConflictError means that a slot was in neither state of a call.
+type ConflictError struct {
+	Slot int
+	// State is empty if the slot has none.
+	State string
+}
+
+func (e *ConflictError) Error() string {
+	if e.State == "" {
+		return fmt.Sprintf("hash slot %d has lost its position", e.Slot)
+	}
+	return fmt.Sprintf("hash slot %d is not at the position last written", e.Slot)
+}
+
+// shipmentSize is how much is encoded before it is sent, so that the servers work on one part of
+// the calls while the next is being encoded.
+const shipmentSize = 128 << 10
+
+// Apply makes the calls, which must be for different slots, in no particular order. After an error
+// any of them may have taken effect, or may yet. One Apply may run at a time.
+func (s *Store) Apply(ctx context.Context, calls []Call) error {
+	var shipments errgroup.Group
+	var err error
+	for n := 0; len(calls) > 0; n++ {
+		if n == len(s.encoders) {
+			s.encoders = append(s.encoders, &encoder{})
+		}
+		e := s.encoders[n]
+		e.reset()
+		taken := 0
+		for ; taken < len(calls) && len(e.out) < shipmentSize; taken++ {
+			e.add(&calls[taken], s.slotKeys[calls[taken].Slot])
+		}
+		shipment := e.finish()
+		if calls = calls[taken:]; len(calls) > 0 {
+			shipments.Go(func() error { return s.ship(ctx, shipment) })
+		} else {
+			err = s.ship(ctx, shipment)
+		}
+	}
+	if earlier := shipments.Wait(); earlier != nil {
+		return earlier
+	}
+	return err
+}
+
+func (s *Store) ship(ctx context.Context, calls []grid.Call) error {
+	for {
+		if err := s.writer.Do(ctx, calls); err != nil {
+			return err
+		}
+		err := firstFailure(calls)
+		if refusal, ok := errors.AsType[resp.Error](err); !ok || refusal.Code() != "NOSCRIPT" {
+			return err
+		}
+		topology, err := s.writer.Refresh(ctx)
+		if err != nil {
+			return err
+		}
+		for _, group := range topology.Groups {
+			if _, err := s.writer.CommandAt(ctx, group.Primary, "SCRIPT", "LOAD", script); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+func firstFailure(calls []grid.Call) error {
+	for i := range calls {
+		reply := calls[i].Reply
+		if err := reply.Err(); err != nil {
+			return fmt.Errorf("the grid refuses writes: %w", err)
+		}
+		if reply.Kind() != ':' {
+			return &ConflictError{Slot: calls[i].Slot, State: string(reply.Bytes())}
+		}
+	}
+	return nil
+}

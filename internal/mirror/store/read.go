@@ -1,0 +1,216 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sidingdb/siding/internal/grid"
+	"github.com/sidingdb/siding/internal/resp"
+	"github.com/sidingdb/siding/internal/view"
+)
+
+// pageSize is the COUNT of a scan: large enough to hide the round trip, and small enough not to
+// hold up the server's other clients for more than a millisecond or two.
+const pageSize = "2000"
+
+// A Slot is what the grid says about one source in one hash slot.
+type Slot struct {
+	State, Generation string
+	Marks             map[string]view.Mark
+}
+
+// ReadSlots returns every slot.
+func (s *Store) ReadSlots(ctx context.Context) ([]Slot, error) {
+	lookups := make([]Lookup, grid.Slots)
+	for slot, key := range s.slotKeys {
+		lookups[slot].Key = key
+	}
+	slots := make([]Slot, grid.Slots)
+	err := s.Fetch(ctx, lookups, func(i int, f Field) {
+		slot := &slots[i]
+		switch name := string(f.Name); name {
+		case stateField:
+			slot.State = string(f.Value)
+		case generationField:
+			slot.Generation = string(f.Value)
+		default:
+			if name, ok := strings.CutPrefix(name, view.MarkPrefix); ok {
+				if slot.Marks == nil {
+					slot.Marks = map[string]view.Mark{}
+				}
+				slot.Marks[name] = view.Mark(f.Value)
+			}
+		}
+	})
+	return slots, err
+}
+
+// A Lookup asks for fields of a hash.
+type Lookup struct {
+	Key []byte
+	// Names lists the fields wanted. Nil means all.
+	Names [][]byte
+	// Large has all fields read page by page. One that changes meanwhile may come twice.
+	Large bool
+}
+
+// Fetch passes each field that is found to visit, lookup after lookup, with the lookup's index. The
+// field is valid until visit returns. A key that is not a hash gives one field with no name.
+func (s *Store) Fetch(ctx context.Context, lookups []Lookup, visit func(int, Field)) error {
+	calls := make([]grid.Call, len(lookups))
+	var out []byte
+	for i := range lookups {
+		from := len(out)
+		out = lookups[i].appendRequest(out, "0")
+		calls[i] = grid.Call{Slot: grid.Slot(lookups[i].Key), Request: out[from:]}
+	}
+	if err := s.reader.Do(ctx, calls); err != nil {
+		return err
+	}
+	for i := range calls {
+		err := s.finish(ctx, &lookups[i], calls[i:i+1], func(f Field) { visit(i, f) })
+		if refusal, ok := errors.AsType[resp.Error](err); ok && refusal.Code() == "WRONGTYPE" {
+			visit(i, Field{})
+		} else if err != nil {
+			return fmt.Errorf("read %q: %w", lookups[i].Key, err)
+		}
+	}
+	return nil
+}
+
+func (l *Lookup) appendRequest(dst []byte, cursor string) []byte {
+	switch {
+	case l.Names != nil:
+		dst = resp.AppendBulk(resp.AppendBulk(resp.AppendArray(dst, 2+len(l.Names)), "HMGET"), l.Key)
+		for _, name := range l.Names {
+			dst = resp.AppendBulk(dst, name)
+		}
+		return dst
+	case l.Large:
+		return resp.AppendCommand(dst, "HSCAN", string(l.Key), cursor, "COUNT", pageSize)
+	default:
+		return resp.AppendBulk(resp.AppendBulk(resp.AppendArray(dst, 2), "HGETALL"), l.Key)
+	}
+}
+
+// finish reads the reply to a lookup's one call, and asks for any further pages.
+func (s *Store) finish(ctx context.Context, l *Lookup, call []grid.Call, visit func(Field)) error {
+	for {
+		reply, cursor := call[0].Reply, "0"
+		if err := reply.Err(); err != nil {
+			return err
+		}
+		if l.Names == nil && l.Large {
+			reply, cursor = reply.Index(1), string(reply.Index(0).Bytes())
+		}
+		for f := range fields(reply, l.Names) {
+			visit(f)
+		}
+		if cursor == "0" {
+			return nil
+		}
+		call[0].Request = l.appendRequest(nil, cursor)
+		if err := s.reader.Do(ctx, call); err != nil {
+			return err
+		}
+	}
+}
+
+// fields yields the fields in a reply that has names and values in turn, or the values of the
+// given names.
+func fields(reply resp.Value, names [][]byte) iter.Seq[Field] {
+	return func(yield func(Field) bool) {
+		var name []byte
+		i := 0
+		for element := range reply.Elements() {
+			if names != nil {
+				name = names[i]
+			}
+			if i++; names == nil && i%2 == 1 {
+				name = element.Bytes()
+			} else if !element.IsNull() && !yield(Field{name, element.Bytes()}) {
+				return
+			}
+		}
+	}
+}
+
+// Scan passes to visit the name of every key that has one of the prefixes for the whole of the
+// scan, perhaps more than once, and perhaps of other keys with them. Calls of visit do not overlap.
+func (s *Store) Scan(ctx context.Context, prefixes []string, visit func(key []byte) error) error {
+	return scan(ctx, s.reader, prefixes, visit)
+}
+
+// errMoving means that a scan cannot be trusted: a key that moves from a server still to be scanned
+// to one already done is seen on neither.
+var errMoving = errors.New("slots are moving between the grid's groups")
+
+func scan(ctx context.Context, client *grid.Client, prefixes []string, visit func(key []byte) error) error {
+	before, err := settledTopology(ctx, client)
+	if err != nil {
+		return err
+	}
+	turn := make(chan struct{}, 1)
+	servers, scanning := errgroup.WithContext(ctx)
+	for _, group := range before.Groups {
+		servers.Go(func() error {
+			for cursor := "0"; ; {
+				page, err := client.CommandAt(scanning, group.Primary, "SCAN", cursor, "COUNT", pageSize)
+				if err != nil {
+					return err
+				}
+				turn <- struct{}{}
+				err = visitMatches(page.Index(1), prefixes, visit)
+				<-turn
+				if cursor = string(page.Index(0).Bytes()); err != nil || cursor == "0" {
+					return err
+				}
+			}
+		})
+	}
+	if err := servers.Wait(); err != nil {
+		return err
+	}
+	after, err := settledTopology(ctx, client)
+	if err == nil && !after.Equal(before) {
+		return errMoving
+	}
+	return err
+}
+
+func visitMatches(keys resp.Value, prefixes []string, visit func(key []byte) error) error {
+	for element := range keys.Elements() {
+		key := element.Bytes()
+		for _, prefix := range prefixes {
+			if len(key) >= len(prefix) && string(key[:len(prefix)]) == prefix {
+				if err := visit(key); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// settledTopology returns the topology, unless a slot is being moved key by key.
+func settledTopology(ctx context.Context, client *grid.Client) (*grid.Topology, error) {
+	topology, err := client.Refresh(ctx)
+	if err != nil || !topology.Cluster {
+		return topology, err
+	}
+	for _, group := range topology.Groups {
+		nodes, err := client.CommandAt(ctx, group.Primary, "CLUSTER", "NODES")
+		if err != nil {
+			return nil, err
+		}
+		if strings.Contains(string(nodes.Bytes()), "->-") {
+			return nil, errMoving
+		}
+	}
+	return topology, nil
+}

@@ -1,0 +1,146 @@
+// Package store is the grid as the mirror uses it: guarded writes, one hash slot at a time, and the
+// reads that checks and recovery need. It knows commands and encodings, and decides nothing.
+package store
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/sidingdb/siding/internal/grid"
+	"github.com/sidingdb/siding/internal/view"
+)
+
+// A Store holds one source's data in one grid.
+type Store struct {
+	source   string
+	slotKeys [][]byte
+	// writer carries only Apply and WaitForReplicas. WAIT counts the writes of its own connection,
+	// and holds up whatever is sent behind it.
+	writer *grid.Client
+	reader *grid.Client
+	// encoders are reused by Apply.
+	encoders []*encoder
+}
+
+// Open connects to the grid.
+func Open(ctx context.Context, options grid.Options, source string) (*Store, error) {
+	writer, err := grid.Connect(ctx, options)
+	if err != nil {
+		return nil, err
+	}
+	reader, err := grid.Connect(ctx, options)
+	if err != nil {
+		writer.Close()
+		return nil, err
+	}
+	s := &Store{source: source, writer: writer, reader: reader, slotKeys: make([][]byte, grid.Slots)}
+	for slot := range s.slotKeys {
+		s.slotKeys[slot] = []byte(view.SlotKey(grid.Tag(slot), source))
+	}
+	return s, nil
+}
+
+// Close closes the connections.
+func (s *Store) Close() {
+	s.writer.Close()
+	s.reader.Close()
+}
+
+// Slots returns the number of hash slots.
+func (*Store) Slots() int { return grid.Slots }
+
+// Slot returns the hash slot of a key.
+func (*Store) Slot(key []byte) int { return grid.Slot(key) }
+
+// Tag returns a hash tag that puts a key in the slot.
+func (*Store) Tag(slot int) string { return grid.Tag(slot) }
+
+func (s *Store) command(ctx context.Context, name, key string, args ...string) error {
+	_, err := s.reader.Command(ctx, grid.Slot(key), append([]string{name, key}, args...)...)
+	return err
+}
+
+// Directory returns the descriptors of the grid's views.
+func (s *Store) Directory(ctx context.Context) (map[string]*view.Descriptor, error) {
+	return view.LoadDirectory(ctx, s.reader)
+}
+
+// Publish puts a view's descriptor in the directory.
+func (s *Store) Publish(ctx context.Context, d view.Descriptor) error {
+	text, err := json.Marshal(d)
+	if err != nil {
+		return err
+	}
+	return s.command(ctx, "HSET", view.Directory, d.Name, string(text))
+}
+
+// Withdraw takes a view's descriptor out of the directory.
+func (s *Store) Withdraw(ctx context.Context, name string) error {
+	return s.command(ctx, "HDEL", view.Directory, name)
+}
+
+// Announce tells readers, for the time given, that the source is followed up to commit.
+func (s *Store) Announce(ctx context.Context, commit uint64, lasts time.Duration) error {
+	return s.command(ctx, "SET", view.AppliedKey(s.source), strconv.FormatUint(commit, 10), "PX", milliseconds(lasts))
+}
+
+// Announced reports whether an announcement for the source still stands.
+func (s *Store) Announced(ctx context.Context) (bool, error) {
+	key := view.AppliedKey(s.source)
+	n, err := s.reader.Command(ctx, grid.Slot(key), "EXISTS", key)
+	return n.Int() == 1, err
+}
+
+// NullKeys counts a view's rows whose key is NULL.
+func (s *Store) NullKeys(ctx context.Context, name string) (int64, error) {
+	return view.CountNullKeys(ctx, s.reader, name)
+}
+
+// Evicts returns why the grid might drop keys of its own accord, or "" if it will not.
+func (s *Store) Evicts(ctx context.Context) (string, error) {
+	topology, err := s.reader.Refresh(ctx)
+	if err != nil {
+		return "", err
+	}
+	for _, group := range topology.Groups {
+		info, err := s.reader.CommandAt(ctx, group.Primary, "INFO", "memory")
+		if err != nil {
+			return "", err
+		}
+		_, rest, found := strings.Cut(string(info.Bytes()), "\nmaxmemory_policy:")
+		if policy, _, _ := strings.Cut(rest, "\r"); found && policy != "noeviction" {
+			return fmt.Sprintf("%s may evict keys (maxmemory-policy is %s); run CONFIG SET maxmemory-policy noeviction there", group.Primary, policy), nil
+		}
+	}
+	return "", nil
+}
+
+// WaitForReplicas reports whether, within the time given, every replica that is in step with its
+// primary has all that Apply has written. It must not run beside Apply.
+func (s *Store) WaitForReplicas(ctx context.Context, limit time.Duration) (bool, error) {
+	topology, err := s.writer.Refresh(ctx)
+	if err != nil {
+		return false, err
+	}
+	for _, group := range topology.Groups {
+		info, err := s.writer.CommandAt(ctx, group.Primary, "INFO", "replication")
+		if err != nil {
+			return false, err
+		}
+		replicas := strings.Count(string(info.Bytes()), ",state=online,")
+		if replicas == 0 {
+			continue
+		}
+		n, err := s.writer.CommandAt(ctx, group.Primary, "WAIT", strconv.Itoa(replicas), milliseconds(limit))
+		if err != nil || n.Int() < int64(replicas) {
+			return false, err
+		}
+	}
+	return true, nil
+}
+
+func milliseconds(d time.Duration) string { return strconv.FormatInt(d.Milliseconds(), 10) }
