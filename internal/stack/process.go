@@ -146,6 +146,15 @@ func newScratch(parent, kind string) (*scratch, error) {
 	return s, nil
 }
 
+// NewScratch makes a temporary directory that goes away when remove is called or this process dies.
+func NewScratch(kind string) (path string, remove func(), err error) {
+	s, err := newScratch("", kind)
+	if err != nil {
+		return "", nil, err
+	}
+	return s.path, s.remove, nil
+}
+
 func (s *scratch) remove() {
 	if s == nil {
 		return
