@@ -111,11 +111,10 @@ func (p *pass) record(ctx context.Context, work func() error) error {
 		defer p.view.shown.work.CompareAndSwap(p.meter, nil)
 	}
 	// Changes from before the table was described may have another shape, or come from a partition
-	// that has left. They must be out of the way, or they would be laid over the snapshot.
-	if !p.settled {
-		if err := p.catchUp(ctx); err != nil {
-			return err
-		}
+	// that has left. They must be out of the way, replays of them too, or they would be laid over the
+	// snapshot.
+	if err := p.catchUp(ctx); err != nil {
+		return err
 	}
 	p.sorter, p.overlay = spill.NewSorter(p.config.SpillDir), spill.NewOverlay(p.config.SpillDir, p.grid.Slots())
 	defer p.sorter.Close()
