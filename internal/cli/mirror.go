@@ -12,7 +12,7 @@ import (
 
 func (a *app) mirrorCommand() *cobra.Command {
 	return group("mirror", "Mend, inspect or remove the mirror",
-		a.reloadCommand(), a.refreshCommand(), a.explainCommand())
+		a.reloadCommand(), a.refreshCommand(), a.explainCommand(), a.dropCommand())
 }
 
 const keyHelp = "A KEY is the value of the view's key column, without the view's name. The values of a composite\n" +

@@ -104,3 +104,6 @@ func size(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }
 
 // lsn spells a commit position as PostgreSQL does.
 func lsn(position uint64) string { return pglogrepl.LSN(position).String() }
+
+// oneLine is printable for a message, such as a driver's, that may be spread over several lines.
+func oneLine(text string) string { return printable(strings.Join(strings.Fields(text), " ")) }

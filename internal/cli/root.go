@@ -19,6 +19,8 @@ import (
 	"github.com/sidingdb/siding/internal/node"
 )
 
+const defaultConfigFile = "siding.yaml"
+
 // An app holds the flags that every command takes, and the process's streams.
 type app struct {
 	configFile string
@@ -31,7 +33,11 @@ type app struct {
 
 func newRoot(a *app) *cobra.Command {
 	root := group("siding", "Mirror PostgreSQL tables into Valkey or Redis, and serve them",
+		a.demoCommand(),
+		a.initCommand(),
+		a.checkCommand(),
 		a.upCommand(),
+		a.statusCommand(),
 		a.verifyCommand(),
 		a.mirrorCommand(),
 		a.versionCommand(),
@@ -42,7 +48,7 @@ func newRoot(a *app) *cobra.Command {
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
 	flags := root.PersistentFlags()
-	flags.StringVarP(&a.configFile, "config", "c", "siding.yaml", "the configuration `FILE`")
+	flags.StringVarP(&a.configFile, "config", "c", defaultConfigFile, "the configuration `FILE`")
 	flags.StringVar(&a.dataDir, "data-dir", "", "the `DIR` of local state, in place of data_dir")
 	flags.BoolVar(&a.json, "json", false, "report and log as JSON")
 	return root
@@ -74,7 +80,11 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 // Main runs the process's command line and returns its exit status. A command's context ends at the
 // first signal to stop; a second signal ends the process at once.
 func Main() int {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	signals := []os.Signal{os.Interrupt, syscall.SIGTERM}
+	if !signal.Ignored(syscall.SIGHUP) { // Under nohup it must stay ignored.
+		signals = append(signals, syscall.SIGHUP)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), signals...)
 	defer stop()
 	context.AfterFunc(ctx, stop)
 	return Run(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr)

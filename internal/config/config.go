@@ -67,7 +67,7 @@ func Parse(file string, text []byte, env func(string) (string, bool)) (*Config, 
 		Product:     "siding",
 		DataDir:     Path(filepath.Join(dir, "data")),
 		Coordinator: "embedded",
-		Mirror:      Mirror{RollingCheck: 0.3, FullCheck: Window{From: 2 * time.Hour, To: 5 * time.Hour}},
+		Mirror:      Mirror{RollingCheck: 0.3, RollingPeriod: time.Minute, FullCheck: Window{From: 2 * time.Hour, To: 5 * time.Hour}},
 		Log:         Log{Level: "info", Format: "text"},
 	}
 	p := &problems{file: file, lines: map[string]int{}}

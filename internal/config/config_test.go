@@ -46,7 +46,7 @@ func TestASourceAndAViewAreEnough(t *testing.T) {
 	c := mustParse(t, minimal, nil)
 	want := []any{
 		Path("/etc/siding/data"), &LocalGrid{Groups: 1}, DefaultAPI,
-		Mirror{RollingCheck: 0.3, FullCheck: Window{From: 2 * time.Hour, To: 5 * time.Hour}},
+		Mirror{RollingCheck: 0.3, RollingPeriod: time.Minute, FullCheck: Window{From: 2 * time.Hour, To: 5 * time.Hour}},
 		[]view.Definition{{Name: "contacts", Table: "contacts"}},
 	}
 	if diff := cmp.Diff(want, []any{c.DataDir, c.Grid.Local, c.API.Listen, c.Mirror, c.Definitions()}); diff != "" {
@@ -58,13 +58,13 @@ func TestValuesKeepTheirSpelling(t *testing.T) {
 	c := mustParse(t, minimal+`    table: '"Crm"."No"'
     key: no
     lookups: [007, 1e3]
-mirror: {load_rate: 50_000, rolling_check: 5%, full_check: 23:30-4:00}
+mirror: {load_rate: 50_000, rolling_check: 5%, rolling_period: 5s, full_check: 23:30-4:00}
 grid: {addrs: "[::1]:7000", password: 0123, tls: true}
 api: {listen: ":0", tokens: [${A}, "$${A}"]}
 `, map[string]string{"A": "x,y]:#"})
 	want := []any{
 		View{Table: `"Crm"."No"`, Key: []string{"no"}, Lookups: []string{"007", "1e3"}},
-		Mirror{LoadRate: 50000, RollingCheck: 0.05, FullCheck: Window{From: 23*time.Hour + 30*time.Minute, To: 4 * time.Hour}},
+		Mirror{LoadRate: 50000, RollingCheck: 0.05, RollingPeriod: 5 * time.Second, FullCheck: Window{From: 23*time.Hour + 30*time.Minute, To: 4 * time.Hour}},
 		[]string{"[::1]:7000"}, "0123", true, []string{"x,y]:#", "${A}"},
 	}
 	got := []any{c.Views["contacts"], c.Mirror, c.Grid.Addrs, c.Grid.Password, c.Grid.TLS.Config() != nil, c.API.Tokens}
@@ -195,7 +195,7 @@ func TestAnyPasswordReachesTheDriver(t *testing.T) {
 		if err := url.UnmarshalText([]byte(whole)); err != nil {
 			t.Fatal(err)
 		}
-		template, _ := url.Template("P")
+		template, _ := url.Template("postgres://app:${P}@db")
 		if template != "postgres://app:${P}@db/rail?sslmode=disable" {
 			t.Fatalf("the template is %s", template)
 		}
@@ -208,7 +208,7 @@ func TestAnyPasswordReachesTheDriver(t *testing.T) {
 }
 
 func TestTemplateHidesPasswordParameters(t *testing.T) {
-	template, used := SourceURL("postgres://db/rail?password=a&sslpassword=b&sslmode=require").Template("P")
+	template, used := SourceURL("postgres://db/rail?password=a&sslpassword=b&sslmode=require").Template("postgres://u:${P}@db")
 	if want := "postgres://db/rail?password=${P}&sslpassword=${P_KEY}&sslmode=require [P P_KEY]"; fmt.Sprint(template, " ", used) != want {
 		t.Errorf("got %s %v", template, used)
 	}

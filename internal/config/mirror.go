@@ -24,9 +24,10 @@ type View struct {
 // Mirror holds the settings of loading and checking.
 type Mirror struct {
 	// LoadRate limits passes over whole tables, in rows a second. Zero is no limit.
-	LoadRate     int    `yaml:"load_rate"`
-	RollingCheck Share  `yaml:"rolling_check"`
-	FullCheck    Window `yaml:"full_check"`
+	LoadRate      int           `yaml:"load_rate"`
+	RollingCheck  Share         `yaml:"rolling_check"`
+	RollingPeriod time.Duration `yaml:"rolling_period"`
+	FullCheck     Window        `yaml:"full_check"`
 }
 
 // A Share is a fraction from 0 to 1. It is written as a percentage, a fraction or "off".
@@ -106,6 +107,9 @@ func (c *Config) validateMirror(p *problems) {
 		p.add("views", "views need a source; add `sources: {main: postgres://...}`")
 	case len(c.Sources) == 1 && len(c.Views) == 0:
 		p.add("sources", "no view uses the source; add `views: {NAME: {table: TABLE}}`")
+	}
+	if c.Mirror.RollingPeriod < 100*time.Millisecond {
+		p.add("mirror.rolling_period", "must be 100ms or more; set rolling_check to off for no check")
 	}
 	for name := range c.Sources {
 		if !shortName.MatchString(name) {

@@ -77,10 +77,30 @@ func escapeInURL(before, value, after string) string {
 
 var passwordParameter = regexp.MustCompile(`([?&](?:ssl)?password=)[^&]*`)
 
-// Template returns the URL as it should stand in a file: its password is replaced by a reference to
-// the variable, and the password of a client key by one to the variable with _KEY appended. It also
-// lists the variables that it used.
-func (s SourceURL) Template(variable string) (template string, used []string) {
+// ParseSource reads a URL as a configuration's is read, with its variables.
+func ParseSource(typed string, env func(string) (string, bool)) (source SourceURL, err error) {
+	text, err := expand(string(maskVariables([]byte(typed))), env, escapeInURL)
+	if err == nil {
+		err = source.UnmarshalText([]byte(text))
+	}
+	return source, err
+}
+
+var (
+	wholeVariable    = regexp.MustCompile(`^\$\{\w+\}$`)
+	passwordVariable = regexp.MustCompile(`://[^/@:]*:\$\{(\w+)\}@`)
+)
+
+// Template returns the URL as it should stand in a file, with variables in place of its passwords,
+// and lists those. If the URL was typed with such a variable, that one is kept.
+func (s SourceURL) Template(typed string) (template string, used []string) {
+	if wholeVariable.MatchString(typed) {
+		return typed, []string{strings.Trim(typed, "${}")}
+	}
+	variable := "DB_PASSWORD"
+	if named := passwordVariable.FindStringSubmatch(typed); named != nil {
+		variable = named[1]
+	}
 	use := func(name string) string {
 		used = append(used, name)
 		return "${" + name + "}"

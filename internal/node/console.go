@@ -36,7 +36,7 @@ func startConsole(ctx context.Context, n *Node) (service, error) {
 	}
 	l, err := new(net.ListenConfig).Listen(ctx, "tcp", c.Listen)
 	if err != nil {
-		return service{}, fmt.Errorf("%w; change console.listen", err)
+		return service{}, listenError(err, "console.listen")
 	}
 	if c.TLS != nil {
 		l = tls.NewListener(l, c.TLS.Config())

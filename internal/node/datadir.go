@@ -45,6 +45,21 @@ func (d DataDir) path(parts ...string) string {
 func (d DataDir) lockOf(role string) *flock.Flock { return flock.New(d.path("run", role+".lock")) }
 func (d DataDir) recordOf(role string) string     { return d.path("run", role+".json") }
 
+// startedFile exists from the first complete start until the mirror is dropped.
+const startedFile = "started"
+
+func (d DataDir) hasStarted() bool {
+	_, err := os.Stat(d.path(startedFile))
+	return err == nil
+}
+
+func (d DataDir) markStarted() error {
+	if err := os.WriteFile(d.path(startedFile), nil, 0o600); err != nil {
+		return fmt.Errorf("write to the data directory: %w", err)
+	}
+	return nil
+}
+
 // Lock claims all the roles or none, for as long as the process lives or until release is called.
 // It returns ErrBusy if one is taken.
 func (d DataDir) Lock(roles []string) (release func(), err error) {

@@ -15,6 +15,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
 	"github.com/sidingdb/siding/internal/admin"
+	"github.com/sidingdb/siding/internal/agent"
 	"github.com/sidingdb/siding/internal/config"
 )
 
@@ -25,6 +26,11 @@ type Options struct {
 	Roles   []string
 	Version string
 	Log     *slog.Logger
+	// Prepare lets the mirror change the source as its views need.
+	Prepare bool
+	// Preflight, if set, may refuse the start. It is called once the roles have been claimed, and is
+	// told whether the data directory has seen a start before.
+	Preflight func(ctx context.Context, restart bool) error
 	// Watch, if set, is called once every role has started. It must return when its context ends.
 	Watch func(ctx context.Context, status func() admin.Status)
 }
@@ -35,6 +41,12 @@ type Node struct {
 	dir     DataDir
 	log     *slog.Logger
 	metrics *prometheus.Registry
+	prepare bool
+	// restart says that the configuration has started before, so a server that does not answer is
+	// more likely away than misconfigured.
+	restart bool
+	// local is nil unless this process has the grid role.
+	local *agent.Local
 	// admin takes the operations of roles. They are served if the console role runs.
 	admin *admin.Server
 	// status holds what never changes, and each of reporters adds a role's present state to a copy.
@@ -51,6 +63,12 @@ func Run(ctx context.Context, o Options) error {
 		return unlessStopped(ctx, err)
 	}
 	defer release()
+	n.prepare, n.restart = o.Prepare, n.dir.hasStarted()
+	if o.Preflight != nil {
+		if err := o.Preflight(ctx, n.restart); err != nil {
+			return unlessStopped(ctx, err)
+		}
+	}
 
 	n.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	n.admin = admin.NewServer(n.metrics, o.Log)
@@ -77,6 +95,9 @@ func (n *Node) run(parent context.Context, selected []role, watch func(context.C
 		if s.addr != "" {
 			n.log.Info("listening", "role", r.name, "addr", s.addr)
 		}
+	}
+	if err := n.dir.markStarted(); err != nil {
+		return err
 	}
 	if watch != nil {
 		watch(ctx, n.report)

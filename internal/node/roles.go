@@ -13,6 +13,9 @@ import (
 // rely on those above it for all its life.
 func roles() []role {
 	return []role{
+		gridRole(),
+		mirrorRole(),
+		apiRole(),
 		consoleRole(),
 	}
 }

@@ -1,0 +1,79 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sidingdb/siding/internal/node"
+)
+
+func (a *app) dropCommand() *cobra.Command {
+	var yes bool
+	cmd := &cobra.Command{
+		Use:   "drop",
+		Short: "Remove Siding's replication slot, publication and keys",
+		Long: "Remove Siding's replication slot and publication from the source, and its views from the grid.\n" +
+			"Tables keep their rows and their replica identity. It is refused while up runs.",
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			ctx := cmd.Context()
+			c, err := a.load()
+			if err == nil {
+				err = checkViews(c)
+			}
+			if err != nil {
+				return err
+			}
+			confirm := func() error {
+				if yes {
+					return nil
+				}
+				return a.confirm(ctx, fmt.Sprintf("Remove the replication slot, the publication and every view of %s?", c.Product))
+			}
+			keys, err := node.DropMirror(ctx, c, confirm, a.logger(a.stderr, c.Log))
+			if err != nil {
+				return err
+			}
+			result := struct {
+				Keys int64 `json:"keys"`
+			}{keys}
+			return report(a, result, func(w io.Writer) {
+				fmt.Fprintf(w, "Removed the replication slot, the publication and %s.\n", count(keys, "key", "keys"))
+			})
+		},
+	}
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask first")
+	return cmd
+}
+
+// confirm asks a question, and returns nil only if the answer is yes.
+func (a *app) confirm(ctx context.Context, question string) error {
+	fmt.Fprint(a.stderr, question+" [y/N] ")
+	answer := make(chan string, 1)
+	// A read cannot be interrupted; it ends with the process.
+	go func() {
+		line, _ := bufio.NewReader(a.stdin).ReadString('\n')
+		answer <- line
+	}()
+	select {
+	case <-ctx.Done():
+		fmt.Fprintln(a.stderr)
+		return ctx.Err()
+	case line := <-answer:
+		switch strings.ToLower(strings.TrimSpace(line)) {
+		case "y", "yes":
+			return nil
+		}
+		if line == "" {
+			fmt.Fprintln(a.stderr)
+			return usagef("there was no answer, so nothing was changed; pass --yes to go ahead without one")
+		}
+		return errors.New("nothing was changed")
+	}
+}

@@ -1,0 +1,170 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"github.com/sidingdb/siding/internal/admin"
+	"github.com/sidingdb/siding/internal/config"
+	"github.com/sidingdb/siding/internal/mirror"
+	"github.com/sidingdb/siding/internal/mirror/postgres"
+	"github.com/sidingdb/siding/internal/node"
+	"github.com/sidingdb/siding/internal/view"
+)
+
+// shownEvents is how many of the latest events the text form has. The JSON has all.
+const shownEvents = 5
+
+// A statusReport is the report of `siding status`.
+type statusReport struct {
+	// OK says that a process runs, with no source held back and no view stopped.
+	OK      bool `json:"ok"`
+	Running bool `json:"running"`
+	// Error says why the process cannot be asked.
+	Error string `json:"error,omitempty"`
+	*admin.Status
+	// Slot comes straight from the source whenever no streaming mirror speaks for it.
+	Slot      *postgres.Slot `json:"slot,omitempty"`
+	SlotError string         `json:"slot_error,omitempty"`
+}
+
+func (a *app) statusCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "status",
+		Short: "Show health, lag, progress and the WAL that the source holds",
+		Long: "Show health, lag, progress and the WAL that the source holds. The last is shown even when up is not running.\n" +
+			"The exit status is 1 if up is not running, a source is held back or a view is stopped.",
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			c, err := a.load()
+			if err != nil {
+				return err
+			}
+			r := gatherStatus(cmd.Context(), c)
+			if err := cmd.Context().Err(); err != nil {
+				return err
+			}
+			return verdict(r.OK, report(a, r, r.write))
+		},
+	}
+}
+
+func gatherStatus(ctx context.Context, c *config.Config) (r statusReport) {
+	status, err := askStatus(ctx, c)
+	if err != nil {
+		r.Error, r.Running = err.Error(), !errors.Is(err, node.ErrDown)
+	} else {
+		r.Status, r.Running, r.OK = &status, true, !slices.ContainsFunc(status.Mirrors, troubled)
+	}
+	if len(c.Sources) == 0 || slices.ContainsFunc(status.Mirrors, func(m mirror.Status) bool { return m.Phase == mirror.Streaming }) {
+		return r
+	}
+	if r.Slot, err = askSlot(ctx, c); err != nil {
+		r.SlotError = err.Error()
+	}
+	return r
+}
+
+func troubled(m mirror.Status) bool {
+	return m.Phase == mirror.HeldBack || slices.ContainsFunc(m.Views, func(v mirror.ViewStatus) bool { return v.State == view.Stopped })
+}
+
+func askStatus(ctx context.Context, c *config.Config) (admin.Status, error) {
+	client, err := node.AdminClient(c)
+	if err != nil {
+		return admin.Status{}, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
+	defer cancel()
+	return admin.GetStatus.Call(ctx, client, admin.None{})
+}
+
+func askSlot(ctx context.Context, c *config.Config) (*postgres.Slot, error) {
+	source, err := node.Source(c, false, nil)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
+	defer cancel()
+	slot, err := source.Slot(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &slot, nil
+}
+
+func (r statusReport) write(w io.Writer) {
+	if r.Status == nil {
+		fmt.Fprintln(w, oneLine(r.Error))
+	} else {
+		fmt.Fprintf(w, "%s: process %d, up for %s, version %s\n", r.Product, r.PID, time.Since(r.Started).Round(time.Second), r.Version)
+		for _, role := range r.Roles {
+			if role.Addr != "" {
+				fmt.Fprintf(w, "  %s\t%s\n", role.Name, role.Addr)
+			}
+		}
+		for _, m := range r.Mirrors {
+			writeMirror(w, m)
+		}
+	}
+	switch slot := r.Slot; {
+	case r.SlotError != "":
+		fmt.Fprintf(w, "\nThe WAL that the source holds for Siding is unknown: %s\n", oneLine(r.SlotError))
+	case slot == nil:
+	case slot.Name == "":
+		fmt.Fprintln(w, "\nThe source has no replication slot of Siding's, and holds no WAL for it.")
+	case slot.Lost:
+		fmt.Fprintf(w, "\nThe source has invalidated the slot %s. The mirror will make a new one and read the views again.\n", slot.Name)
+	case slot.Active:
+		fmt.Fprintf(w, "\nThe slot %s is in use and holds %s of WAL.\n", slot.Name, size(slot.HeldBytes))
+	default:
+		fmt.Fprintf(w, "\nThe slot %s is idle and holds %s of WAL.\nThat grows until the mirror streams again, or `siding mirror drop` removes the slot.\n",
+			slot.Name, size(slot.HeldBytes))
+	}
+}
+
+func writeMirror(w io.Writer, m mirror.Status) {
+	fmt.Fprintf(w, "\nsource %s: %s", m.Source, m.Phase)
+	if m.Phase == mirror.Streaming {
+		fmt.Fprintf(w, " at %s, %s and %.1f s behind; the slot holds %s of WAL", lsn(m.Applied), size(int64(m.LagBytes)), m.LagSeconds, size(m.HeldBytes))
+	}
+	if m.Reason != "" {
+		fmt.Fprintf(w, ": %s", oneLine(m.Reason))
+	}
+	fmt.Fprintln(w)
+	if m.Phase == mirror.Standby {
+		return
+	}
+	fmt.Fprintln(w, "  VIEW\tSTATE\tCHANGES\tNOTES")
+	for _, v := range m.Views {
+		fmt.Fprintf(w, "  %s\t%s\t%s\t%s\n", v.Name, v.State, humanize.Comma(int64(v.Changes)), oneLine(viewNotes(v)))
+	}
+	if len(m.Events) > 0 {
+		fmt.Fprintln(w, "\nLatest events:")
+	}
+	for _, e := range m.Events[max(len(m.Events)-shownEvents, 0):] {
+		fmt.Fprintf(w, "  %s\t%s\t%s\n", e.Time.Local().Format(time.DateTime), e.View, oneLine(e.Text))
+	}
+}
+
+func viewNotes(v mirror.ViewStatus) string {
+	notes := []string{v.Reason, v.Warning}
+	if v.Work != nil {
+		notes = append(notes, fmt.Sprintf("%s at %d%% with %s read", v.Work.Task, int(v.Work.Fraction*100), count(v.Work.RowsRead, "row", "rows")))
+	}
+	if v.IncompleteSlots > 0 {
+		notes = append(notes, count(int64(v.IncompleteSlots), "hash slot is", "hash slots are")+" incomplete")
+	}
+	if v.NullKeys > 0 {
+		notes = append(notes, count(v.NullKeys, "row", "rows")+" with a NULL key, not served")
+	}
+	return strings.Join(slices.DeleteFunc(notes, func(note string) bool { return note == "" }), "; ")
+}
