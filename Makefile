@@ -10,7 +10,7 @@ setup = scripts/setup.sh
 # Expanded in the recipe's shell, after the set-up has installed things.
 with_tools = PATH="$$($(setup) path $(SERVERS))"
 
-.PHONY: build demo test lint bench drill servers clean
+.PHONY: build demo test test-zookeeper lint bench drill servers clean
 
 build:
 	go build -trimpath -o bin/siding ./cmd/siding
@@ -23,9 +23,14 @@ test: servers
 	@$(setup) clients
 	$(with_tools) SIDING_TEST_PYTHON="$$($(setup) python)" go test -p 1 -count=1 -timeout 20m $(TESTFLAGS) $(PKG)
 
+# Apart from the rest, because ZooKeeper needs Java and a Debian package.
+test-zookeeper:
+	@$(setup) zookeeper
+	go test -count=1 -tags zookeeper ./internal/coord/zookeeper
+
 lint:
 	@$(setup) lint
-	go vet $(PKG)
+	go vet -tags zookeeper $(PKG)
 	$(with_tools) golangci-lint run $(PKG)
 	GOOS=darwin go build $(PKG)
 

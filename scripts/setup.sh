@@ -3,6 +3,7 @@
 #
 #   setup.sh servers [debian|conda]   PostgreSQL, and Valkey or Redis
 #   setup.sh clients                  the Redis clients that the proxy is tested with
+#   setup.sh zookeeper                ZooKeeper and Java
 #   setup.sh lint                     golangci-lint
 #   setup.sh peers                    what the benchmarks compare Siding with
 #   setup.sh path [debian|conda]      prints a PATH that finds all these
@@ -119,6 +120,11 @@ clients() {
 	fi
 }
 
+zookeeper() {
+	{ have java || from_apt default-jre-headless; } && { [ -f /usr/share/java/zookeeper.jar ] || from_apt libzookeeper-java; } ||
+		fail "as root, run: apt-get install default-jre-headless libzookeeper-java"
+}
+
 lint() {
 	have golangci-lint || from_conda tools golangci-lint=$lint_version ||
 		GOBIN=$home/tools/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$lint_version
@@ -133,8 +139,8 @@ peers() {
 PATH=$(search_path "${2:-}")
 case ${1:-} in
 servers) servers "${2:-}" ;;
-clients | lint | peers) $1 ;;
+clients | zookeeper | lint | peers) $1 ;;
 path) echo "$PATH" ;;
 python) python_with_redis ;;
-*) fail "usage: setup.sh servers|clients|lint|peers|path|python" ;;
+*) fail "usage: setup.sh servers|clients|zookeeper|lint|peers|path|python" ;;
 esac

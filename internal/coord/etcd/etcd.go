@@ -1,0 +1,173 @@
+// Package etcd is the coordinator on etcd: an external cluster, or a server inside this process.
+package etcd
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+
+	"github.com/sidingdb/siding/internal/coord"
+)
+
+// Options say where an etcd cluster is.
+type Options struct {
+	Addrs              []string
+	Username, Password string
+	TLS                *tls.Config
+}
+
+// Dialer opens sessions of a product.
+func (o Options) Dialer(product string) coord.Dialer {
+	return func(ctx context.Context) (coord.Session, error) {
+		life, end := context.WithCancel(context.WithoutCancel(ctx))
+		stop := context.AfterFunc(ctx, end)
+		defer stop()
+		client, err := clientv3.New(clientv3.Config{
+			Context: life, Endpoints: o.Addrs, Username: o.Username, Password: o.Password, TLS: o.TLS, Logger: zap.NewNop(),
+		})
+		var s coord.Session
+		if err == nil {
+			s, err = open(ctx, client, product)
+		}
+		if err != nil {
+			end()
+			return nil, fmt.Errorf("connect to etcd at %s: %w", strings.Join(o.Addrs, ","), err)
+		}
+		return s, nil
+	}
+}
+
+type session struct {
+	client *clientv3.Client
+	root   string
+	lease  clientv3.LeaseID
+	end    context.CancelFunc
+	done   chan struct{}
+}
+
+// open takes the client over.
+func open(ctx context.Context, client *clientv3.Client, product string) (coord.Session, error) {
+	asked := time.Now()
+	lease, err := client.Grant(ctx, int64(coord.LeaseTTL/time.Second))
+	if err != nil {
+		_ = client.Close()
+		return nil, err
+	}
+	life, end := context.WithCancel(context.WithoutCancel(ctx))
+	s := &session{client: client, root: coord.Root(product), lease: lease.ID, end: end, done: make(chan struct{})}
+	go s.renew(life, asked)
+	return s, nil
+}
+
+// renew counts the lease from when each renewal was sent. The library counts from the answer, and
+// so would go on after the server had given the lease's keys to another.
+func (s *session) renew(ctx context.Context, sent time.Time) {
+	defer close(s.done)
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(coord.LeaseTTL / 5):
+		}
+		valid, cancel := context.WithDeadline(ctx, sent.Add(coord.LeaseTTL*4/5))
+		sent = time.Now()
+		_, err := s.client.KeepAliveOnce(valid, s.lease)
+		cancel()
+		if err != nil {
+			return
+		}
+	}
+}
+
+func (s *session) Done() <-chan struct{} { return s.done }
+
+func (s *session) Close() {
+	s.end()
+	<-s.done
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	_, _ = s.client.Revoke(ctx, s.lease) // otherwise it runs out
+	_ = s.client.Close()
+}
+
+func (s *session) entry(kv *mvccpb.KeyValue) coord.Entry {
+	return coord.Entry{Key: strings.TrimPrefix(string(kv.Key), s.root), Value: kv.Value, Version: kv.ModRevision}
+}
+
+func (s *session) Get(ctx context.Context, key string) (coord.Entry, error) {
+	entry, _, err := s.get(ctx, key)
+	return entry, err
+}
+
+func (s *session) get(ctx context.Context, key string) (entry coord.Entry, revision int64, err error) {
+	reply, err := s.client.Get(ctx, s.root+key)
+	if err != nil {
+		return entry, 0, err
+	}
+	if entry.Key = key; len(reply.Kvs) > 0 {
+		entry = s.entry(reply.Kvs[0])
+	}
+	return entry, reply.Header.Revision, nil
+}
+
+func (s *session) List(ctx context.Context, dir string) ([]coord.Entry, error) {
+	reply, err := s.client.Get(ctx, s.root+dir+"/", clientv3.WithPrefix())
+	if err != nil {
+		return nil, err
+	}
+	entries := make([]coord.Entry, len(reply.Kvs))
+	for i, kv := range reply.Kvs {
+		entries[i] = s.entry(kv)
+	}
+	return entries, nil
+}
+
+func (s *session) CompareAndSet(ctx context.Context, key string, value []byte, version int64) (int64, error) {
+	key = s.root + key
+	return s.putIf(ctx, clientv3.Compare(clientv3.ModRevision(key), "=", version), clientv3.OpPut(key, string(value)))
+}
+
+func (s *session) Lease(ctx context.Context, key string, value []byte) error {
+	key = s.root + key
+	put := clientv3.OpPut(key, string(value), clientv3.WithLease(s.lease))
+	_, err := s.putIf(ctx, clientv3.Compare(clientv3.ModRevision(key), "=", 0), put)
+	if errors.Is(err, coord.ErrConflict) {
+		_, err = s.putIf(ctx, clientv3.Compare(clientv3.LeaseValue(key), "=", s.lease), put)
+	}
+	return err
+}
+
+func (s *session) putIf(ctx context.Context, condition clientv3.Cmp, put clientv3.Op) (int64, error) {
+	reply, err := s.client.Txn(ctx).If(condition).Then(put).Commit()
+	if err != nil {
+		return 0, err
+	}
+	if !reply.Succeeded {
+		return 0, coord.ErrConflict
+	}
+	return reply.Header.Revision, nil
+}
+
+func (s *session) Delete(ctx context.Context, key string) error {
+	_, err := s.client.Delete(ctx, s.root+key)
+	return err
+}
+
+func (s *session) Watch(ctx context.Context, key string, version int64) (coord.Entry, error) {
+	for {
+		entry, revision, err := s.get(ctx, key)
+		if err != nil || entry.Version != version {
+			return entry, err
+		}
+		watching, stop := context.WithCancel(ctx)
+		<-s.client.Watch(watching, s.root+key, clientv3.WithRev(revision+1))
+		stop()
+	}
+}
