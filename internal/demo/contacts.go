@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/sidingdb/siding/internal/stack"
 )
 
 // The first contact, which the traffic leaves alone so that a visitor's own change stands out.
@@ -45,16 +47,17 @@ CREATE INDEX ON contacts (id_no);
 ANALYZE contacts`
 
 // users gives each user eight contacts, scattered through the table.
-func (d *Demo) users() int { return (d.rows + 7) / 8 }
+func users(rows int) int { return (rows + 7) / 8 }
 
-func (d *Demo) generate(ctx context.Context) error {
-	if err := d.postgres.Exec(ctx, createContacts); err != nil {
+// CreateContacts makes the table "contacts" in the server's first database, with IDs from 1 to rows.
+func CreateContacts(ctx context.Context, db *stack.Postgres, rows int) error {
+	if err := db.Exec(ctx, createContacts); err != nil {
 		return err
 	}
-	if err := d.postgres.Exec(ctx, insertContacts, 1, d.rows, d.users()); err != nil {
+	if err := db.Exec(ctx, insertContacts, 1, rows, users(rows)); err != nil {
 		return err
 	}
-	return d.postgres.Exec(ctx, indexContacts)
+	return db.Exec(ctx, indexContacts)
 }
 
 // WritesPerSecond is the rate of the traffic.
@@ -93,8 +96,8 @@ func (d *Demo) write(ctx context.Context, db *pgxpool.Pool, freeID int) (err err
 	switch {
 	case freeID%10 == 0:
 		_, err = db.Exec(ctx, "DELETE FROM contacts"+others, existing)
-	case freeID%10 == 1 && (freeID-1)%d.users() != 0:
-		_, err = db.Exec(ctx, insertContacts+" ON CONFLICT DO NOTHING", freeID, freeID, d.users())
+	case freeID%10 == 1 && (freeID-1)%users(d.rows) != 0:
+		_, err = db.Exec(ctx, insertContacts+" ON CONFLICT DO NOTHING", freeID, freeID, users(d.rows))
 	default:
 		_, err = db.Exec(ctx, "UPDATE contacts SET phone = $2, updated_at = now()"+others, existing, fmt.Sprint(13900000000+freeID))
 	}

@@ -57,7 +57,7 @@ func (d *Demo) start(ctx context.Context, log *slog.Logger) (err error) {
 		return fmt.Errorf("write the demo's configuration: %w", err)
 	}
 	log.Info("generating contacts", "rows", d.rows)
-	if err := d.generate(ctx); err != nil {
+	if err := CreateContacts(ctx, d.postgres, d.rows); err != nil {
 		return fmt.Errorf("generate contacts: %w", err)
 	}
 	return nil
