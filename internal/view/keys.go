@@ -46,7 +46,7 @@ func (r *Reader) byKey(ctx context.Context, dst []byte, v *published, key Key) (
 // AppendByKeys appends an array that has, for each key in turn, the array of its rows.
 func (r *Reader) AppendByKeys(ctx context.Context, dst []byte, view string, keys []Key) ([]byte, error) {
 	if len(keys) > MaxKeys {
-		return dst, failure(ErrTooLarge, "%d keys are more than the limit of %d; ask for fewer at a time", len(keys), MaxKeys)
+		return dst, failure(ErrTooLarge, "the keys are more than the limit of %d; ask for fewer at a time", MaxKeys)
 	}
 	err := r.with(ctx, view, func(v *published) (err error) {
 		dst, err = r.byKeys(ctx, dst, v, keys)
