@@ -51,7 +51,7 @@ func (o Options) logIn(ctx context.Context, socket net.Conn) error {
 	if o.Username != "" {
 		args = []string{"AUTH", o.Username, o.Password}
 	}
-	reply, err := exchange(ctx, socket, args...)
+	reply, err := Exchange(ctx, socket, args...)
 	if err != nil {
 		return err
 	}
@@ -63,9 +63,9 @@ func (o Options) logIn(ctx context.Context, socket net.Conn) error {
 	return nil
 }
 
-// exchange sends one command on a connection that nothing else uses, and returns its reply.
+// Exchange sends one command on a connection that nothing else uses, and returns its reply.
 // It closes the connection if ctx ends first.
-func exchange(ctx context.Context, socket net.Conn, args ...string) (resp.Value, error) {
+func Exchange(ctx context.Context, socket net.Conn, args ...string) (resp.Value, error) {
 	stop := context.AfterFunc(ctx, func() { _ = socket.Close() })
 	var reply resp.Value
 	_, err := socket.Write(resp.AppendCommand(nil, args...))

@@ -81,13 +81,13 @@ func (o Options) describe(ctx context.Context, addr string, known *Topology) (*T
 		return nil, err
 	}
 	defer func() { _ = socket.Close() }()
-	slots, err := exchange(ctx, socket, "CLUSTER", "SLOTS")
+	slots, err := Exchange(ctx, socket, "CLUSTER", "SLOTS")
 	if err != nil {
 		return nil, err
 	}
 	switch refusal := slots.Err(); {
 	case refusal == nil:
-		nodes, err := exchange(ctx, socket, "CLUSTER", "NODES")
+		nodes, err := Exchange(ctx, socket, "CLUSTER", "NODES")
 		if err = errors.Join(err, nodes.Err()); err != nil {
 			return nil, err
 		}
@@ -99,7 +99,7 @@ func (o Options) describe(ctx context.Context, addr string, known *Topology) (*T
 	case known != nil && known.Cluster:
 		return nil, errors.New("it is no longer part of a cluster")
 	}
-	role, err := exchange(ctx, socket, "ROLE")
+	role, err := Exchange(ctx, socket, "ROLE")
 	if err = errors.Join(err, role.Err()); err != nil {
 		return nil, err
 	}
