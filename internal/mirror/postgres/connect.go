@@ -35,6 +35,7 @@ func pinnedSettings() settings {
 		"IntervalStyle":               "postgres",
 		"extra_float_digits":          "3",
 		"bytea_output":                "hex",
+		"array_nulls":                 "on",
 		"quote_all_identifiers":       "off",
 		"standard_conforming_strings": "on",
 		// A policy that would hide rows makes the query fail instead.
@@ -51,7 +52,6 @@ func pinnedSettings() settings {
 		"idle_in_transaction_session_timeout": "0",
 		// These take the locks from a dead host within 20 s. tcp_user_timeout would also end a
 		// connection whose reader is merely slow.
-		"wal_sender_timeout":      "20s",
 		"tcp_keepalives_idle":     "5",
 		"tcp_keepalives_interval": "3",
 		"tcp_keepalives_count":    "5",
@@ -67,7 +67,7 @@ type querier interface {
 
 func parseURL(url string) (*pgxpool.Config, error) {
 	config, err := pgxpool.ParseConfig(url)
-	if err != nil {
+	if err != nil || spillsPassword(url, config.ConnConfig) {
 		// The driver's error quotes the URL, and cannot find the password in a malformed one.
 		reason := "write it as postgres://user:password@host:port/database, with special characters percent-encoded"
 		if file, ok := errors.AsType[*fs.PathError](err); ok {
@@ -89,6 +89,16 @@ func parseURL(url string) (*pgxpool.Config, error) {
 	}
 	conn.AfterConnect = pin(nil)
 	return config, nil
+}
+
+// spillsPassword reports whether a special character has made a part of the password count as the
+// host, the database or a parameter, all of which errors quote.
+func spillsPassword(url string, config *pgx.ConnConfig) bool {
+	if !strings.HasPrefix(url, "postgres://") && !strings.HasPrefix(url, "postgresql://") {
+		return false
+	}
+	parts := slices.AppendSeq([]string{config.Host, config.Database}, maps.Keys(config.RuntimeParams))
+	return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(part, "@") && strings.Contains(url, part) })
 }
 
 // pin returns a hook that gives a new connection the pinned settings and some more.

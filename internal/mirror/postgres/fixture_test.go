@@ -43,6 +43,8 @@ type fixture struct {
 
 	session mirror.Session
 	*recorder
+	// tables is what describe last returned.
+	tables []mirror.Table
 	// ended gets the result of Stream.
 	ended chan error
 }
@@ -141,7 +143,7 @@ func (f *fixture) open() mirror.Start {
 		return true, err
 	}))
 	f.t.Cleanup(f.session.Close)
-	f.recorder = new(recorder)
+	f.recorder, f.tables = new(recorder), nil
 	return f.session.Start()
 }
 
@@ -161,6 +163,7 @@ func (f *fixture) describe() []mirror.Table {
 	f.t.Helper()
 	tables, err := f.session.Describe(f.ctx)
 	f.must(err)
+	f.tables = tables
 	return tables
 }
 
@@ -245,7 +248,10 @@ type rows map[string]string
 
 func (f *fixture) read(view int, keys ...string) rows {
 	f.t.Helper()
-	q := mirror.Query{View: view, Build: f.describe()[view].Build}
+	if f.tables == nil {
+		f.describe()
+	}
+	q := mirror.Query{View: view, Build: f.tables[view].Build}
 	for _, key := range keys {
 		q.Keys = append(q.Keys, []byte(key))
 	}
@@ -264,7 +270,7 @@ func (f *fixture) read(view int, keys ...string) rows {
 // after, byte for byte, and that they have the shape that Describe gives.
 func (f *fixture) follow(sql string) {
 	f.t.Helper()
-	views := make([]rows, len(f.config.Views))
+	views := make([]rows, len(f.describe()))
 	for i := range views {
 		views[i] = f.read(i)
 	}

@@ -56,6 +56,9 @@ func (p *projection) scanKeys(ctx context.Context, conn *pgconn.PgConn, keys []k
 func (p *projection) validKeys(ctx context.Context, conn *pgconn.PgConn, spelled [][]byte) ([]key, error) {
 	keys := make([]key, 0, len(spelled))
 	for _, whole := range spelled {
+		if whole == nil {
+			whole = []byte{} // The empty key, not NULL.
+		}
 		if parts, ok := view.SplitKey(whole, len(p.layout.key)); ok && bytes.IndexByte(whole, 0) < 0 && p.plausible(parts) {
 			keys = append(keys, key{whole, parts})
 		}

@@ -12,8 +12,6 @@ import (
 )
 
 const (
-	// lockTimeout is the longest that the application's statements queue behind one of ours.
-	lockTimeout = "100ms"
 	// Attempts at a lock are spaced so that the application runs freely most of the time.
 	lockPause    = 500 * time.Millisecond
 	lockAttempts = 60
@@ -76,27 +74,31 @@ func (t *table) withoutOldRows() []leaf {
 // when a virtual generated column is added to a table that is being mirrored.
 func (t *table) blocksWrites() bool { return t.Membership != 0 && t.hasGenerated("v") }
 
-// fixes returns the statements that let the table be followed, to be run in one transaction.
+// fixes returns the transactions that let the table be followed. Each partition has its own, so
+// that none stays locked while Siding waits for another.
 func (t *table) fixes(publication string) []string {
 	var fixes []string
 	if t.Filtered || t.blocksWrites() {
-		fixes = append(fixes, "ALTER PUBLICATION "+publication+" DROP TABLE "+t.Name+";")
+		fixes = append(fixes, alteration(t.Name, "ALTER PUBLICATION "+publication+" DROP TABLE "+t.Name))
 	}
 	if t.blocksWrites() {
 		return fixes
 	}
 	for _, l := range t.withoutOldRows() {
-		fixes = append(fixes, "ALTER TABLE "+l.Name+" REPLICA IDENTITY FULL;")
+		fixes = append(fixes, alteration(l.Name, "ALTER TABLE "+l.Name+" REPLICA IDENTITY FULL"))
 	}
 	if !t.published() {
-		// A write in flight would be neither published nor seen by a snapshot taken right after.
-		fixes = append(fixes, "LOCK TABLE "+t.Name+" IN SHARE MODE;", "ALTER PUBLICATION "+publication+" ADD TABLE "+t.Name+";")
+		// Without the lock, a write in flight would be neither published nor in the next snapshot.
+		fixes = append(fixes, alteration(t.Name, "LOCK "+t.Name+" IN SHARE MODE; ALTER PUBLICATION "+publication+" ADD TABLE "+t.Name))
 	}
 	return fixes
 }
 
-func transactionSQL(statements []string) string {
-	return "BEGIN; SET LOCAL lock_timeout = '" + lockTimeout + "'; " + strings.Join(statements, " ") + " COMMIT;"
+// alteration wraps SQL in a transaction that holds up the application for 100 ms at most. It first
+// waits longer for a lock that reads and writes pass, since autovacuum yields only after a second.
+func alteration(table, sql string) string {
+	return "BEGIN; SET LOCAL lock_timeout = '3s'; LOCK " + table + " IN SHARE UPDATE EXCLUSIVE MODE; " +
+		"SET LOCAL lock_timeout = '100ms'; " + sql + "; COMMIT;"
 }
 
 // conflictQuery finds another publication that would reject updates of the given leaves if their
@@ -126,7 +128,7 @@ func (n *need) fix() string {
 	if len(n.statements) == 0 {
 		return n.manual
 	}
-	return transactionSQL(n.statements)
+	return strings.Join(n.statements, "\n")
 }
 
 // assess returns nil if the view needs nothing.
@@ -191,7 +193,7 @@ func (s *Source) prepareOnce(ctx context.Context, conn *pgx.Conn) error {
 		return err
 	}
 	if fix := pub.fix(); fix != "" {
-		if err := s.alter(ctx, conn, []string{fix}); err != nil {
+		if err := s.alter(ctx, conn, fix); err != nil {
 			return err
 		}
 		return s.prepareOnce(ctx, conn)
@@ -207,22 +209,25 @@ func (s *Source) prepareOnce(ctx context.Context, conn *pgx.Conn) error {
 			return err
 		}
 		if n != nil && len(n.statements) > 0 {
-			failures = append(failures, s.alter(ctx, conn, n.statements))
+			failures = append(failures, s.alter(ctx, conn, n.statements...))
 		}
 	}
 	return errors.Join(failures...)
 }
 
-// alter runs statements in one transaction.
-func (s *Source) alter(ctx context.Context, conn *pgx.Conn, statements []string) error {
-	sql := strings.Join(statements, " ")
-	err := pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
-		_, err := tx.Exec(ctx, "SET LOCAL lock_timeout = '"+lockTimeout+"'; "+sql)
-		return err
-	})
-	if err != nil {
-		return fmt.Errorf("%s %w", sql, err)
+// alter runs each SQL text in turn.
+func (s *Source) alter(ctx context.Context, conn *pgx.Conn, texts ...string) error {
+	for _, sql := range texts {
+		if _, err := conn.Exec(ctx, sql); err != nil {
+			if conn.PgConn().TxStatus() != 'I' {
+				_, _ = conn.Exec(ctx, "ROLLBACK") // If this fails too, the connection is gone.
+			}
+			if hasCode(err, insufficientPrivilege) {
+				return fmt.Errorf("%w; have the owner run: %s", err, sql)
+			}
+			return fmt.Errorf("%w, in: %s", err, sql)
+		}
+		s.log.Info("changed the source", "source", s.config.Name, "sql", sql)
 	}
-	s.log.Info("changed the source", "source", s.config.Name, "sql", sql)
 	return nil
 }

@@ -88,13 +88,13 @@ func (p *projection) scan(ctx context.Context, conn *pgconn.PgConn, clause strin
 	result := conn.ExecParams(ctx, p.selectSQL()+clause, params, nil, nil, nil)
 	var err error
 	for n := 0; err == nil && result.NextRow(); n++ {
-		w.bulk = n > bulkRows
+		w.setBulk(n > bulkRows)
 		var row *mirror.Row
 		if row, err = encoder.encode(result.Values()); err == nil {
 			err = emit(row)
 		}
 	}
-	w.bulk = false
+	w.setBulk(false)
 	if err != nil {
 		cancel() // Or Close would read the rest of the table.
 	}

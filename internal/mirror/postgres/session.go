@@ -139,7 +139,7 @@ func (s *session) connect(ctx context.Context) (*server, error) {
 }
 
 func (s *Source) connectReplication(ctx context.Context, server *server, shared settings) (*pgconn.PgConn, error) {
-	own := settings{"statement_timeout": "0"}
+	own := settings{"statement_timeout": "0", "wal_sender_timeout": fmt.Sprint(s.senderTimeout.Milliseconds())}
 	maps.Copy(own, shared)
 	config := s.pool.ConnConfig.Config.Copy()
 	config.RuntimeParams["replication"] = "database"

@@ -181,5 +181,5 @@ func (s *Source) drop(ctx context.Context, conn *pgx.Conn) error {
 			return err
 		}
 	}
-	return s.alter(ctx, conn, []string{"DROP PUBLICATION IF EXISTS " + s.publication + ";"})
+	return s.alter(ctx, conn, "DROP PUBLICATION IF EXISTS "+s.publication+";")
 }

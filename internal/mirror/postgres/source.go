@@ -39,6 +39,8 @@ type Source struct {
 	// publication is also the start of the slot's name. It needs no quoting.
 	publication string
 	lockKey     int64
+	// senderTimeout is how long the server keeps the stream and the lock of a silent follower.
+	senderTimeout time.Duration
 	// patience is how long a stream may be silent. It doubles whenever it runs out, so that a
 	// transaction that keeps the server quiet for longer is got through in the end.
 	patience atomic.Int64
@@ -59,11 +61,12 @@ func New(config Config) (*Source, error) {
 	sum := fingerprint(config.Product, config.Name)
 	readable := unfitForName.ReplaceAllString(strings.ToLower(config.Product+"_"+config.Name), "_")
 	s := &Source{
-		config:      config,
-		log:         cmp.Or(config.Log, slog.New(slog.DiscardHandler)),
-		pool:        pool,
-		publication: fmt.Sprintf("siding_%.29s_%08x", readable, sum>>32),
-		lockKey:     int64(sum >> 1),
+		config:        config,
+		log:           cmp.Or(config.Log, slog.New(slog.DiscardHandler)),
+		pool:          pool,
+		publication:   fmt.Sprintf("siding_%.29s_%08x", readable, sum>>32),
+		senderTimeout: 20 * time.Second,
+		lockKey:       int64(sum >> 1),
 	}
 	s.patience.Store(int64(30 * time.Second))
 	return s, nil

@@ -120,9 +120,10 @@ func (d *decoder) receive(ctx context.Context, data []byte, w *wire) error {
 		c.take(8 + 8) // Positions, which the rows of one COPY share.
 		sent := c.uint64()
 		err := d.decode(ctx, &c)
-		w.bulk = sent > d.committed+backlogAge
+		w.setBulk(sent > d.committed+backlogAge)
 		return err
 	case pglogrepl.PrimaryKeepaliveMessageByteID:
+		w.setBulk(false)
 		if position := c.uint64(); !c.bad {
 			return d.reach(ctx, position)
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"os"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -20,7 +21,7 @@ const (
 // A wire is the socket under a connection and its TLS. It reads in large pieces. The server sends
 // small ones, and pays for waking the reader at each unless the reader stays away for a moment.
 //
-// Only the goroutine that reads may touch the fields.
+// Only the goroutine that reads may touch the fields, but for bulk.
 type wire struct {
 	net.Conn
 	buffer, unread []byte
@@ -28,7 +29,7 @@ type wire struct {
 	drained bool
 
 	// bulk says that much more is on its way, and that throughput matters more than a millisecond.
-	bulk bool
+	bulk atomic.Bool
 	// idle, if set, is called before waiting for the server, and patience then bounds the wait.
 	idle     func() error
 	patience time.Duration
@@ -45,6 +46,13 @@ func wireOf(conn *pgconn.PgConn) *wire {
 	return w
 }
 
+// setBulk is cheap enough to call for each message.
+func (w *wire) setBulk(bulk bool) {
+	if w.bulk.Load() != bulk {
+		w.bulk.Store(bulk)
+	}
+}
+
 func (w *wire) Read(p []byte) (int, error) {
 	if len(w.unread) == 0 {
 		n, err := w.fill()
@@ -59,17 +67,17 @@ func (w *wire) Read(p []byte) (int, error) {
 }
 
 func (w *wire) fill() (int, error) {
-	if w.bulk && w.drained {
+	if w.bulk.Load() && w.drained {
 		w.gather()
 	}
 	if w.idle == nil {
 		return w.Conn.Read(w.buffer)
 	}
-	if w.bulk {
+	if w.bulk.Load() {
 		if n, err := w.readWithin(gatherTime); !errors.Is(err, os.ErrDeadlineExceeded) {
 			return n, err
 		}
-		w.bulk = false
+		w.setBulk(false)
 	}
 	if err := w.idle(); err != nil {
 		return 0, err

@@ -1,0 +1,105 @@
+package postgres
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/jackc/pglogrepl"
+
+	"github.com/sidingdb/siding/internal/mirror"
+	"github.com/sidingdb/siding/internal/stack/stacktest"
+)
+
+const (
+	wideContacts = `CREATE TABLE contacts (id bigint PRIMARY KEY, username text, name text, id_type smallint,
+		id_no text, phone text, passenger_type smallint, updated_at timestamptz)`
+	insertContacts = `INSERT INTO contacts SELECT i, 'user' || i::int8 * 7919 %% 250000, 'Passenger ' || i, 1,
+		110101199000000000 + i, 13800000000 + i, i %% 4, clock_timestamp() FROM generate_series(%s) i`
+)
+
+// measure reports the rate of rows, and this process's CPU time for each.
+func measure(b *testing.B, rows int, run func()) {
+	cpu := func() time.Duration {
+		var usage syscall.Rusage
+		if err := syscall.Getrusage(syscall.RUSAGE_SELF, &usage); err != nil {
+			b.Fatal(err)
+		}
+		return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+	}
+	b.ReportAllocs()
+	before := cpu()
+	for b.Loop() {
+		run()
+	}
+	b.ReportMetric(float64(cpu()-before)/float64(b.N*rows), "cpu-ns/row")
+	b.ReportMetric(float64(b.N*rows)/b.Elapsed().Seconds(), "rows/s")
+}
+
+func BenchmarkRead(b *testing.B) {
+	const rows = 2_000_000
+	f := newFixture(b, wideContacts+";"+fmt.Sprintf(insertContacts, fmt.Sprint("1, ", rows)), contactsView())
+	f.exec("VACUUM contacts")
+	q := mirror.Query{Build: f.start().describe()[0].Build}
+	b.Run("siding", func(b *testing.B) {
+		measure(b, rows, func() { f.must(f.session.Read(f.ctx, q, func(*mirror.Row) error { return nil })) })
+	})
+	b.Run("COPY to nowhere", func(b *testing.B) {
+		measure(b, rows, func() {
+			_, err := f.db.PgConn().CopyTo(f.ctx, io.Discard, "COPY contacts TO STDOUT")
+			f.must(err)
+		})
+	})
+}
+
+// until is a handler that discards the log up to a position.
+type until uint64
+
+func (until) Change(*mirror.Change) error { return nil }
+func (until) Idle() error                 { return nil }
+func (u until) Reached(commit uint64) error {
+	if commit >= uint64(u) {
+		return io.EOF
+	}
+	return nil
+}
+
+func BenchmarkBacklog(b *testing.B) {
+	const rows = 200_000
+	for _, size := range []int{1, 100} {
+		f := newFixture(b, wideContacts, contactsView())
+		f.must(f.source().Prepare(f.ctx))
+		f.open()
+		f.exec("SET synchronous_commit = off")
+		f.exec(fmt.Sprintf("DO $$ BEGIN FOR n IN 1..%d BY %d LOOP %s; COMMIT; END LOOP; END $$",
+			rows, size, fmt.Sprintf(insertContacts, fmt.Sprint("n, n + ", size-1))))
+		end, err := f.session.Marker(f.ctx)
+		f.must(err)
+		b.Run(fmt.Sprint(size, " a transaction/siding"), func(b *testing.B) {
+			measure(b, rows, func() {
+				f.open()
+				if err := f.session.Stream(f.ctx, until(end)); !errors.Is(err, io.EOF) {
+					b.Fatal(err)
+				}
+			})
+		})
+		b.Run(fmt.Sprint(size, " a transaction/pg_recvlogical"), func(b *testing.B) {
+			slot, err := f.source().Slot(f.ctx)
+			f.must(err)
+			copies := 0
+			measure(b, rows, func() {
+				copies++
+				name := fmt.Sprintf("copy_%d_%d", size, copies)
+				f.exec("SELECT pg_copy_logical_replication_slot($1, $2)", slot.Name, name)
+				f.must(exec.CommandContext(f.ctx, stacktest.PostgresTool(b, "pg_recvlogical"), "-d", f.url, "-S", name,
+					"--start", "-E", pglogrepl.LSN(end).String(), "-f", os.DevNull, "-F", "0",
+					"-o", "proto_version=1", "-o", "publication_names="+f.source().publication).Run())
+			})
+		})
+	}
+}

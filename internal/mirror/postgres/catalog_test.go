@@ -1,0 +1,197 @@
+package postgres
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+	"testing"
+
+	"github.com/sidingdb/siding/internal/mirror"
+	"github.com/sidingdb/siding/internal/view"
+)
+
+const trips = `CREATE TABLE trips (id int PRIMARY KEY, rider text, fare int) PARTITION BY RANGE (id);
+	CREATE TABLE trips_0 PARTITION OF trips FOR VALUES FROM (0) TO (100);
+	CREATE TABLE trips_1 (fare int, gone int, rider text, id int NOT NULL);
+	ALTER TABLE trips_1 DROP gone;
+	ALTER TABLE trips ATTACH PARTITION trips_1 FOR VALUES FROM (100) TO (200);
+	CREATE TABLE trips_2 PARTITION OF trips FOR VALUES FROM (200) TO (300) PARTITION BY HASH (id);
+	CREATE TABLE trips_2a PARTITION OF trips_2 FOR VALUES WITH (MODULUS 1, REMAINDER 0)`
+
+const newPartition = `CREATE TABLE trips_3 PARTITION OF trips FOR VALUES FROM (300) TO (400);`
+
+func tripsView() view.Definition { return view.Definition{Table: "trips", Key: []string{"rider"}} }
+
+// differences names the fingerprints that differ.
+func differences(a, b mirror.Table) (names string) {
+	if a.Shape != b.Shape {
+		names += "shape "
+	}
+	if a.Build != b.Build {
+		names += "build "
+	}
+	if a.Identity != b.Identity {
+		names += "identity "
+	}
+	return names
+}
+
+func (f *fixture) expectDifferences(sql, want string) {
+	f.t.Helper()
+	before := f.describe()[0]
+	f.exec(sql)
+	after := f.describe()[0]
+	if got := differences(before, after); got != want || after.Problem != "" {
+		f.t.Errorf("%s changed %q, want %q; problem %q", sql, got, want, after.Problem)
+	}
+	if want != "" {
+		err := f.session.Read(f.ctx, mirror.Query{Build: before.Build}, func(*mirror.Row) error { return nil })
+		if !errors.Is(err, mirror.ErrSchemaChanged) {
+			f.t.Errorf("after %s, a read of the old build gave %v", sql, err)
+		}
+	}
+}
+
+func TestSchemaChangesThatLeaveNoEvent(t *testing.T) {
+	const schema = `CREATE TABLE t (id int PRIMARY KEY, a varchar(5), n int, m mood[], p pair)`
+	f := newFixture(t, `CREATE TYPE mood AS ENUM ('ok'); CREATE TYPE pair AS (x int);`+schema, view.Definition{Table: "t"})
+	f.config.Prepare = true
+	f.start().follow(`INSERT INTO t VALUES (1, 'a', 1, '{ok}', ROW(1))`)
+	publication := f.source().publication
+	for _, step := range [][2]string{
+		{"ANALYZE t", ""},
+		{"VACUUM FREEZE", ""},
+		{"VACUUM FULL pg_class, pg_publication, pg_publication_rel, pg_enum", ""},
+		{"CREATE INDEX ON t (a); GRANT SELECT ON t TO PUBLIC; COMMENT ON TABLE t IS 'x'; REINDEX TABLE t", ""},
+		{"ALTER TABLE t ALTER n SET DEFAULT 1, ALTER n SET NOT NULL, ALTER n SET STATISTICS 5, SET (fillfactor = 80)", ""},
+		{"ALTER TABLE t ALTER a TYPE varchar(9)", ""},
+		{"ALTER TABLE t ADD b int DEFAULT 7", "shape build "},
+		{"ALTER TABLE t RENAME b TO c", "shape build "},
+		{"ALTER TABLE t DROP c, ADD c int", "build "},
+		{"ALTER TABLE t DROP c", "shape build "},
+		{"ALTER TABLE t ALTER n TYPE int USING n + 1", "build "},
+		{"ALTER TABLE t ALTER n TYPE bigint", "shape build "},
+		{"VACUUM FULL t", "build "},
+		{"ALTER TYPE mood RENAME VALUE 'ok' TO 'fine'", "build "},
+		{"ALTER TYPE pair ADD ATTRIBUTE y text", "shape build "},
+		{"ALTER TYPE pair RENAME ATTRIBUTE y TO z", "shape build "},
+		{"ALTER PUBLICATION " + publication + " DROP TABLE t", "build identity "},
+		{"ALTER PUBLICATION " + publication + " SET (publish = 'insert')", "build identity "},
+		{"DROP TABLE t;" + schema + "; INSERT INTO t VALUES (1)", "shape build identity "},
+	} {
+		f.expectDifferences(step[0], step[1])
+		f.follow("UPDATE t SET id = id + 1")
+	}
+	before := f.describe()[0]
+	f.open()
+	if got := differences(before, f.describe()[0]); got != "" {
+		t.Errorf("a restart changed %s", got)
+	}
+}
+
+func TestColumnsOutsideTheViewDoNotMatter(t *testing.T) {
+	f := newFixture(t, contacts, view.Definition{Table: "contacts", Columns: []string{"username"}}).start()
+	f.expectDifferences("ALTER TABLE contacts DROP id_no, ADD more int DEFAULT 1", "")
+	f.follow("INSERT INTO contacts VALUES (1, 'a')")
+}
+
+func TestReadNoticesAChangeBeforeDescribeDoes(t *testing.T) {
+	f := newFixture(t, contacts, contactsView()).start()
+	for _, sql := range []string{"ALTER TABLE contacts ADD more int", "TRUNCATE contacts", "DROP TABLE contacts"} {
+		q := mirror.Query{Build: f.describe()[0].Build}
+		f.exec(sql)
+		if err := f.session.Read(f.ctx, q, func(*mirror.Row) error { return nil }); !errors.Is(err, mirror.ErrSchemaChanged) {
+			t.Errorf("after %s, Read gave %v", sql, err)
+		}
+	}
+	f.expectText(f.describe()[0].Problem, "table contacts does not exist")
+}
+
+func TestPartitions(t *testing.T) {
+	f := newFixture(t, trips, tripsView(), view.Definition{Table: "trips_1"}).start()
+	f.follow(`INSERT INTO trips SELECT i, 'r' || i % 5, i FROM generate_series(0, 280, 10) i`)
+	f.follow(`UPDATE trips SET id = id + 15, rider = rider || 'x'`)
+	f.follow(`DELETE FROM trips WHERE fare % 20 = 0`)
+	f.expectToJSONB(0)
+	f.expect(`TRUNCATE trips_2a`, "v0 lost")
+	f.expect(`TRUNCATE trips`, "v0 lost", "v1 lost")
+
+	f.expectDifferences(`ANALYZE trips`, "")
+	f.expectDifferences(`ALTER TABLE trips DETACH PARTITION trips_0`, "build ")
+	f.expectDifferences(`ALTER TABLE trips ATTACH PARTITION trips_0 FOR VALUES FROM (0) TO (100)`, "build ")
+	f.expectDifferences(`ALTER TABLE trips DETACH PARTITION trips_2; INSERT INTO trips_2 VALUES (200);
+		ALTER TABLE trips ATTACH PARTITION trips_2 FOR VALUES FROM (200) TO (300)`, "build ")
+	f.expectDifferences(`DROP TABLE trips_2a`, "build ")
+}
+
+func TestNewPartitionLacksTheReplicaIdentity(t *testing.T) {
+	f := newFixture(t, trips, tripsView()).start()
+	changes := f.expect(newPartition+`INSERT INTO trips VALUES (300, 'a', 1)`, `v0 +a/300 {"id":300,"rider":"a","fare":1}`)
+	f.expect(`UPDATE trips SET rider = 'b'`, "v0 lost")
+	table := f.describe()[0]
+	f.expectText(table.Warning, "ALTER TABLE public.trips_3 REPLICA IDENTITY FULL")
+	if table.Shape != changes[0].Shape {
+		t.Error("the new partition's row has another shape")
+	}
+
+	f.config.Prepare = true
+	f.open()
+	if mended := f.describe()[0]; mended.Warning != "" || differences(table, mended) != "" {
+		t.Errorf("mending turned %+v into %+v", table, mended)
+	}
+	f.stream()
+	f.changes("")
+	f.follow(`UPDATE trips SET rider = 'c'`)
+}
+
+func TestPartitionThatComesAndGoesChangesTheBuild(t *testing.T) {
+	f := newFixture(t, trips, tripsView()).start()
+	before := f.describe()[0]
+	f.changes(newPartition + `INSERT INTO trips VALUES (300, 'a', 1)`)
+	f.exec(`DROP TABLE trips_3`)
+	if got := differences(before, f.describe()[0]); got != "build " {
+		t.Errorf("it changed %q", got)
+	}
+	f.read(0)
+
+	// To a new session the catalog is as it was at first, but the replay tells.
+	f.open()
+	f.stream()
+	f.expect("", "v0 lost")
+}
+
+func TestTableRenamedAwayAndBack(t *testing.T) {
+	f := newFixture(t, contacts, contactsView()).start()
+	f.changes(`INSERT INTO contacts VALUES (1)`)
+	f.exec(`ALTER TABLE contacts RENAME TO away`)
+	f.expectText(f.describe()[0].Problem, "does not exist")
+	f.expect(`INSERT INTO away VALUES (2), (3)`, "v0 lost")
+	f.exec(`ALTER TABLE away RENAME TO contacts`)
+	f.follow(`DELETE FROM contacts`)
+}
+
+func TestRecreatedTableIsAProblemWithItsSQL(t *testing.T) {
+	f := newFixture(t, contacts, contactsView()).start()
+	f.exec("DROP TABLE contacts;" + contacts)
+	f.expectText(f.describe()[0].Problem, "not in publication", "ADD TABLE public.contacts", "REPLICA IDENTITY FULL")
+}
+
+func TestNamesAndKinds(t *testing.T) {
+	f := newFixture(t, `CREATE SCHEMA "My.Schema"; CREATE TYPE "My.Schema"."Mood" AS ENUM ('z', 'a'); CREATE DOMAIN ref AS uuid;
+		CREATE TABLE "My.Schema"."a ""T'; --" ("Id" numeric, "user name" char(4), "m""\" "My.Schema"."Mood", "select" ref, x text, "X" text,
+			PRIMARY KEY ("user name", "Id") INCLUDE (x))`,
+		view.Definition{Table: `"My.Schema"."a ""T'; --"`, Key: []string{`m"\`, `"ID"`}, Lookups: []string{"SELECT", "X"}}).start()
+	table := f.describe()[0]
+	id := view.Column{Name: "Id", Kind: view.Number}
+	want := [][]view.Column{
+		{{Name: `m"\`, Kind: view.Enum, Labels: []string{"z", "a"}}, id},
+		{{Name: "user name", Kind: view.Padded}, id},
+		{{Name: "select", Kind: view.UUID}, {Name: "X", Kind: view.Text}},
+	}
+	if got := [][]view.Column{table.Key, table.PrimaryKey, table.Lookups}; !reflect.DeepEqual(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+	f.follow(fmt.Sprintf(`INSERT INTO %s VALUES (1.50, 'a:\', 'z', NULL, 'x', 'X')`, f.config.Views[0].Table))
+	f.expectToJSONB(0)
+	f.expectText(fmt.Sprint(f.read(0, "z:1.50")), `z:1.50/a\:\\:1.50/NULL/X`)
+}

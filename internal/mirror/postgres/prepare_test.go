@@ -1,0 +1,50 @@
+package postgres
+
+import (
+	"testing"
+
+	"github.com/sidingdb/siding/internal/view"
+)
+
+func TestPrepareDrainsWritersWithoutQueueingOthers(t *testing.T) {
+	f := newFixture(t, contacts+"; ALTER TABLE contacts REPLICA IDENTITY FULL", contactsView())
+	slow := f.connect()
+	f.execOn(slow, "BEGIN; INSERT INTO contacts VALUES (1)")
+	prepared := make(chan error, 1)
+	go func() { prepared <- f.source().Prepare(f.ctx) }()
+	f.await("EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'siding' AND (wait_event = 'relation' OR query = 'ROLLBACK'))")
+	f.exec("INSERT INTO contacts VALUES (2)")
+	if published := f.texts("SELECT tablename::text FROM pg_publication_tables"); len(published) > 0 {
+		t.Error("the table joined the publication under a write in flight")
+	}
+	f.execOn(slow, "COMMIT")
+	f.must(<-prepared)
+	if found := f.finding("view v0"); found.Level != OK {
+		t.Errorf("found %+v", found)
+	}
+}
+
+func TestPrepareMendsAFilteredEntry(t *testing.T) {
+	f := newFixture(t, contacts, contactsView()).start()
+	f.exec("ALTER PUBLICATION " + f.source().publication + " SET TABLE contacts WHERE (id > 5)")
+	f.expectText(f.describe()[0].Problem, "all its rows")
+	f.must(f.source().Prepare(f.ctx))
+	f.follow("INSERT INTO contacts VALUES (1)")
+}
+
+func TestPrepareNeverMakesUpdatesFail(t *testing.T) {
+	f := newFixture(t, contacts+`; CREATE PUBLICATION narrow FOR TABLE contacts (id, username);
+		CREATE TABLE g (id int PRIMARY KEY, twice int GENERATED ALWAYS AS (2 * id) STORED); CREATE PUBLICATION plain FOR TABLE g;
+		CREATE TABLE t (id int PRIMARY KEY)`, contactsView(), view.Definition{Table: "g"}, view.Definition{Table: "t"})
+	f.config.Prepare = true
+	tables := f.start().describe()
+	f.exec("UPDATE contacts SET id = 1; UPDATE g SET id = 1")
+	f.expectText(tables[0].Problem, "publication narrow")
+	if f.version() < publishesGenerated {
+		return
+	}
+	f.expectText(tables[1].Problem, "publication plain")
+	f.exec("ALTER TABLE t ADD twice int GENERATED ALWAYS AS (2 * id) VIRTUAL")
+	f.expectText(f.describe()[2].Problem, "virtual generated column")
+	f.exec("UPDATE t SET id = 1")
+}
