@@ -40,6 +40,7 @@ func newRoot(a *app) *cobra.Command {
 		a.statusCommand(),
 		a.verifyCommand(),
 		a.mirrorCommand(),
+		a.proxyCommand(),
 		a.versionCommand(),
 	)
 	root.Version = buildVersion()

@@ -28,6 +28,7 @@ type Config struct {
 	Views       map[string]View      `yaml:"views"`
 	Mirror      Mirror               `yaml:"mirror"`
 	Grid        Grid                 `yaml:"grid"`
+	Proxy       *Proxy               `yaml:"proxy"`
 	API         *API                 `yaml:"api"`
 	Console     Console              `yaml:"console"`
 	Log         Log                  `yaml:"log"`
@@ -97,6 +98,9 @@ func (c *Config) validate(p *problems) {
 	}
 	if c.API != nil {
 		c.API.validate(p)
+	}
+	if c.Proxy != nil {
+		c.Proxy.validate(p)
 	}
 	c.Console.validate(p)
 	c.Log.validate(p)

@@ -16,6 +16,7 @@ func roles() []role {
 		gridRole(),
 		mirrorRole(),
 		apiRole(),
+		proxyRole(),
 		consoleRole(),
 	}
 }

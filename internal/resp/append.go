@@ -1,5 +1,5 @@
 // Package resp finds, reads and writes the frames of the Redis protocol, RESP2 and RESP3.
-// It works on byte slices in place and allocates nothing, except to report an error.
+// It works on byte slices in place, and allocates only for errors and inline commands.
 package resp
 
 import "strconv"

@@ -1,0 +1,37 @@
+package proxy
+
+import "unsafe"
+
+// keepSize is the capacity in bytes that a busy connection's empty buffer may keep across a sweep.
+const keepSize = 1 << 20
+
+// A buffer is a queue of bytes.
+type buffer struct {
+	data  []byte
+	start int
+}
+
+func (b *buffer) len() int { return len(b.data) - b.start }
+
+func (b *buffer) bytes() []byte { return b.data[b.start:] }
+
+func (b *buffer) add(p []byte) { b.data = append(b.data, p...) }
+
+// discard drops the first n bytes. It moves the rest only once half is spent, so that its cost
+// stays proportional to the bytes dropped.
+func (b *buffer) discard(n int) {
+	if b.start += n; b.start > 0 && 2*b.start >= len(b.data) {
+		b.data, b.start = append(b.data[:0], b.data[b.start:]...), 0
+	}
+}
+
+// shrink returns s without its spare capacity, if that is large and mostly unused or if its owner
+// is idle.
+func shrink[T any](l *loop, s []T, idle bool) []T {
+	size := cap(s) * int(unsafe.Sizeof(s[0]))
+	if len(s) > cap(s)/8 || size <= keepSize && !idle || size == 0 {
+		return s
+	}
+	l.proxy.freed.Add(int64(size))
+	return append([]T(nil), s...)
+}

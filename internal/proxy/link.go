@@ -1,0 +1,332 @@
+package proxy
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/sidingdb/siding/internal/resp"
+)
+
+const (
+	// waitSlice is the time-out of one WAIT, in milliseconds. After it the number of replicas is
+	// looked up again, so a replica's death delays writes and need not fail them.
+	waitSlice = 250
+	// suspectSilence is how long a server may owe a reply before the topology is read again, and
+	// all the time that one gets which has been replaced.
+	suspectSilence = time.Second
+	// idleLink is how long an unused link stays open.
+	idleLink = time.Minute
+)
+
+// A call is a request as its link sees it.
+type call struct {
+	// client is nil if nobody waits for the reply.
+	client *client
+	// index is the request's place in the client's batch.
+	index int32
+	// skip counts the replies before the one that matters, as for ASKING or MULTI.
+	skip int32
+	size int
+}
+
+// A link is a connection to a server. Replies are matched to calls by their order alone, so after
+// any doubt the link is closed and never used again.
+type link struct {
+	loop *loop
+	lane *lane
+	node *node
+	// conn is nil until the link is connected and logged in.
+	conn transport
+	// serverID is the server's CLIENT ID for the connection.
+	serverID int64
+	// replicas is what a server that the topology does not list said of itself.
+	replicas int
+	// active is when the server last showed life, or was given work while it had none.
+	active          time.Duration
+	closed, flagged bool
+
+	// calls[:head] are finished, [head:answered] wait for replicas, [answered:sent] for their replies,
+	// and the rest to be sent. log has their bytes, and each offset marks the same place in it.
+	calls                      []call
+	head, answered, sent       int
+	log                        []byte
+	headAt, answeredAt, sentAt int
+	// written is how much of log the transport has taken. No server has seen what follows.
+	written int
+
+	// unconfirmed says that a write needs a WAIT that has not been queued.
+	unconfirmed bool
+	// waiting says that calls[sent-1] is a WAIT for waitingFor replicas. Nothing is sent behind it.
+	waiting    bool
+	waitingFor int
+	heldSince  time.Duration
+
+	in      buffer
+	scanner resp.Scanner
+	// skipped counts the replies passed over for the present call, and refusal is their first error.
+	skipped int32
+	refusal resp.Value
+
+	// borrower has the link to itself. If lent is false, the link returns to its lane once answered.
+	borrower *client
+	lent     bool
+	// blocking says that the server may rightly stay silent.
+	blocking bool
+	// feed says that the link carries the borrower's subscriptions.
+	feed bool
+}
+
+// enqueue adds a call whose bytes the caller has appended to log, starting at from.
+func (k *link) enqueue(c *client, index int, skip int32, from int) {
+	if k.answered == len(k.calls) {
+		k.active = k.loop.now
+	}
+	k.calls = append(k.calls, call{client: c, index: int32(index), skip: skip, size: len(k.log) - from})
+	k.loop.inFlight++
+	k.flag()
+}
+
+// tell sends a command whose reply nobody needs.
+func (k *link) tell(args ...string) {
+	from := len(k.log)
+	k.log = resp.AppendCommand(k.log, args...)
+	k.enqueue(nil, 0, 0, from)
+}
+
+func (k *link) flag() {
+	if !k.flagged {
+		k.flagged = true
+		k.loop.unsent = append(k.loop.unsent, k)
+	}
+}
+
+func (k *link) writable() {
+	k.active = k.loop.now
+	k.flag()
+}
+
+func (k *link) flush() {
+	if k.conn != nil && !k.closed {
+		if !k.waiting {
+			k.startRound()
+		}
+		if k.written < k.sentAt {
+			k.written += k.conn.write(k.log[k.written:k.sentAt])
+		}
+	}
+	k.flagged = false
+}
+
+// startRound releases the unsent calls, with one WAIT behind them if they write.
+func (k *link) startRound() {
+	if k.unconfirmed && !k.loop.options.SkipReplicaWait {
+		k.waitingFor = k.node.replicas
+		if !k.node.primary {
+			k.waitingFor = max(k.waitingFor, k.replicas)
+		}
+		holding := k.head < k.answered
+		if k.waiting = k.waitingFor > 0 || holding; k.waiting {
+			from := len(k.log)
+			k.log = resp.AppendBulk(resp.AppendArray(k.log, 3), "WAIT")
+			k.log = resp.AppendBulkInt(resp.AppendBulkInt(k.log, int64(k.waitingFor)), waitSlice)
+			k.enqueue(nil, 0, 0, from)
+		}
+	}
+	k.unconfirmed = false
+	k.sent, k.sentAt = len(k.calls), len(k.log)
+}
+
+func (k *link) received(p []byte) {
+	k.active = k.loop.now
+	buffered := k.in.len() > 0
+	if buffered {
+		k.in.add(p)
+		p = k.in.bytes()
+	}
+	used := 0
+	for used < len(p) && !k.closed {
+		n, err := k.scanner.Scan(p[used:])
+		if err != nil {
+			k.ended(err)
+		}
+		if n == 0 {
+			break
+		}
+		k.answer(p[used : used+n])
+		used += n
+	}
+	switch {
+	case k.closed:
+		return
+	case buffered:
+		k.in.discard(used)
+	default:
+		k.in.add(p[used:])
+	}
+	k.compact()
+	if k.borrower != nil && len(k.calls) == 0 {
+		k.borrower.linkAnswered(k)
+	}
+}
+
+func (k *link) answer(reply resp.Value) {
+	switch {
+	case k.feed && reply[0] == '>':
+		k.borrower.pushed(k, reply)
+		return
+	case k.feed && reply[0] == '-':
+		k.ended(reply.Err())
+		return
+	case k.answered == k.sent:
+		k.ended(errors.New("a reply came that no command asked for"))
+		return
+	}
+	call := &k.calls[k.answered]
+	if k.skipped < call.skip {
+		if k.skipped++; reply[0] == '-' && k.refusal == nil {
+			k.refusal = bytes.Clone(reply)
+		}
+		return
+	}
+	frame := k.log[k.answeredAt : k.answeredAt+call.size]
+	if k.answered == k.head {
+		k.heldSince = k.loop.now
+	}
+	k.answered, k.answeredAt = k.answered+1, k.answeredAt+call.size
+	k.loop.inFlight--
+	if c := call.client; c != nil && !c.closed && !c.replied(k, int(call.index), frame, reply) {
+		call.client = nil
+	}
+	k.skipped, k.refusal, k.blocking = 0, nil, false
+	if !k.waiting {
+		k.head, k.headAt = k.answered, k.answeredAt
+	} else if k.answered == k.sent {
+		k.waited(reply)
+	}
+}
+
+// waited handles the reply to a WAIT.
+func (k *link) waited(reply resp.Value) {
+	k.waiting = false
+	k.flag()
+	switch count := int(reply.Int()); {
+	case reply.IsError():
+		k.release(fmt.Sprintf("%s could not wait for its replicas", k.node.addr))
+	case count >= k.waitingFor:
+		k.release("")
+	case k.node.retired || k.loop.now-k.heldSince >= k.loop.options.FailoverWait:
+		k.release(fmt.Sprintf("%d of the %d replicas of %s confirmed it", count, k.waitingFor, k.node.addr))
+	default:
+		k.loop.proxy.suspectTopology()
+		k.unconfirmed = true
+	}
+}
+
+// release hands over the replies that waited for replicas. doubt is why the writes may yet be lost.
+func (k *link) release(doubt string) {
+	for ; k.head < k.answered; k.head++ {
+		call := k.calls[k.head]
+		if c := call.client; c != nil && !c.closed {
+			c.confirmed(k.node, int(call.index), k.log[k.headAt:k.headAt+call.size], doubt)
+		}
+		k.headAt += call.size
+	}
+}
+
+// compact forgets finished calls, once they are half of the log.
+func (k *link) compact() {
+	n, size := k.head, k.headAt
+	if n == 0 || 2*size < len(k.log) || size > k.written {
+		return
+	}
+	k.calls, k.log = slices.Delete(k.calls, 0, n), append(k.log[:0], k.log[size:]...)
+	k.head, k.answered, k.sent = 0, k.answered-n, k.sent-n
+	k.headAt, k.answeredAt, k.sentAt, k.written = 0, k.answeredAt-size, k.sentAt-size, k.written-size
+}
+
+// ended closes the link. Each of its requests is then tried again, or gets an error if it may have
+// had an effect.
+func (k *link) ended(err error) {
+	if k.closed {
+		return
+	}
+	k.close()
+	k.loop.proxy.suspectTopology()
+	reason := fmt.Sprintf("the connection to %s failed: %v", k.node.addr, err)
+	k.release(reason)
+	at := k.answeredAt
+	for _, call := range k.calls[k.answered:] {
+		if c := call.client; c != nil && !c.closed {
+			c.lost(k.node, int(call.index), k.log[at:at+call.size], at < k.written, reason)
+		}
+		at += call.size
+	}
+}
+
+// close must be called directly only if no client waits for the link.
+func (k *link) close() {
+	if k.closed {
+		return
+	}
+	k.closed = true
+	k.loop.inFlight -= len(k.calls) - k.answered
+	k.loop.proxy.freed.Add(int64(cap(k.log) + cap(k.in.data)))
+	if k.conn != nil {
+		k.conn.close()
+	}
+	delete(k.loop.links, k)
+	ln, n := k.lane, k.node
+	if k.borrower != nil {
+		k.borrower.linkClosed(k)
+	} else if n.index < len(ln.shared) && ln.shared[n.index] == k {
+		ln.shared[n.index] = nil
+	} else {
+		ln.spare[n] = slices.DeleteFunc(ln.spare[n], func(spare *link) bool { return spare == k })
+	}
+}
+
+// giveBack makes a borrowed link a spare one.
+func (k *link) giveBack() {
+	k.borrower, k.lent = nil, false
+	k.lane.spare[k.node] = append(k.lane.spare[k.node], k)
+}
+
+// check closes the link if the server has gone silent.
+func (k *link) check() {
+	silence := k.loop.now - k.active
+	switch {
+	case k.answered == len(k.calls) || silence < checkPeriod:
+	case k.node.retired && silence >= suspectSilence:
+		k.ended(errors.New("the server is silent and has been replaced"))
+	case k.blocking && k.conn != nil:
+	case silence >= k.loop.options.ReplyTimeout:
+		k.ended(fmt.Errorf("no reply for %v", k.loop.options.ReplyTimeout))
+	default:
+		if k.nudge(); silence >= suspectSilence {
+			k.loop.proxy.suspectTopology()
+		}
+	}
+}
+
+// nudge sends a byte. Valkey 9.1.0 forgets a long pipeline behind a paused command until more
+// bytes arrive.
+func (k *link) nudge() {
+	if k.conn == nil || k.written < k.sentAt {
+		return
+	}
+	// An empty line has no reply, so it can also follow a WAIT.
+	k.conn.write([]byte{'\n'})
+}
+
+func (k *link) sweep() {
+	l, unused := k.loop, k.loop.now-k.active
+	if len(k.calls) == 0 && k.borrower == nil && (unused > idleLink || k.node.retired) {
+		k.close()
+		return
+	}
+	idle := unused > sweepPeriod
+	k.calls, k.log, k.in.data = shrink(l, k.calls, idle), shrink(l, k.log, idle), shrink(l, k.in.data, idle)
+}

@@ -1,0 +1,116 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"sync"
+
+	"github.com/sidingdb/siding/internal/grid"
+	"github.com/sidingdb/siding/internal/resp"
+)
+
+// offload answers a command from a goroutine, while the client stalls. The client must be idle. job
+// runs outside the loop, so it may use only the proxy and its own copies.
+func (c *client) offload(cmd *command, job func(context.Context) ([]byte, error)) bool {
+	l, p := c.loop, c.loop.proxy
+	_, i := c.begin(cmd, noSlot)
+	c.stalled = true
+	p.tasks.Go(func() {
+		ctx, cancel := context.WithTimeout(p.life, p.options.FailoverWait+p.options.ReplyTimeout)
+		defer cancel()
+		reply, err := job(ctx)
+		if refusal, refused := errors.AsType[resp.Error](err); refused {
+			reply = resp.AppendError(nil, string(refusal))
+		} else if err != nil {
+			reply = unavailable(err.Error())
+		}
+		l.do(func() {
+			if !c.closed {
+				c.complete(i, reply)
+			}
+		})
+	})
+	return true
+}
+
+// unknownError is the error of a job whose write may or may not have taken effect.
+func unknownError(reason string) error { return resp.Value(unknownOutcome(reason)).Err() }
+
+func texts(args [][]byte) []string {
+	copies := make([]string, len(args))
+	for i, arg := range args {
+		copies[i] = string(arg)
+	}
+	return copies
+}
+
+// askEach sends a command once to every primary, and returns their replies and errors.
+func (p *Proxy) askEach(ctx context.Context, topology *grid.Topology, args []string) ([]resp.Value, []error) {
+	replies, errs := make([]resp.Value, len(topology.Groups)), make([]error, len(topology.Groups))
+	var asking sync.WaitGroup
+	for i, group := range topology.Groups {
+		asking.Go(func() { replies[i], errs[i] = p.grid.CommandAt(ctx, group.Primary, args...) })
+	}
+	asking.Wait()
+	return replies, errs
+}
+
+// askAll returns every group's reply to a command that is safe to repeat, or else an error.
+func (p *Proxy) askAll(ctx context.Context, args ...string) (replies []resp.Value, err error) {
+	err = p.persist(ctx, true, func(topology *grid.Topology) error {
+		var errs []error
+		replies, errs = p.askEach(ctx, topology, args)
+		return errors.Join(errs...)
+	})
+	return replies, err
+}
+
+// persist repeats an attempt through a failover. A command without keys is never redirected, so if
+// verify is set, an attempt also counts only if the topology is still the same after it.
+func (p *Proxy) persist(ctx context.Context, verify bool, attempt func(*grid.Topology) error) error {
+	patience, cancel := context.WithTimeout(ctx, p.options.FailoverWait)
+	defer cancel()
+	for {
+		topology := p.grid.Topology()
+		err := attempt(topology)
+		if refusal, refused := errors.AsType[resp.Error](err); refused {
+			if refusal.Code() != "LOADING" && refusal.Code() != "MASTERDOWN" {
+				return refusal
+			}
+			err = errors.New(string(refusal))
+		}
+		if err == nil && verify {
+			var now *grid.Topology
+			if now, err = p.grid.Refresh(ctx); err == nil && layoutOf(now) != layoutOf(topology) {
+				err = errors.New("the grid is changing")
+			}
+		}
+		if err == nil {
+			return nil
+		}
+		if p.suspectTopology(); !sleep(patience, pollPause) {
+			return err
+		}
+	}
+}
+
+// durably runs a write through the grid client, and then waits for the replicas of every group.
+func (p *Proxy) durably(ctx context.Context, write func() error) error {
+	disconnects := p.grid.Disconnects()
+	if err := write(); err != nil || p.options.SkipReplicaWait {
+		return err
+	}
+	timeout := strconv.FormatInt(p.options.FailoverWait.Milliseconds(), 10)
+	for _, group := range p.grid.Topology().Groups {
+		if len(group.Replicas) == 0 {
+			continue
+		}
+		count, err := p.grid.CommandAt(ctx, group.Primary, "WAIT", strconv.Itoa(len(group.Replicas)), timeout)
+		if err != nil || count.Int() < int64(len(group.Replicas)) || p.grid.Disconnects() != disconnects {
+			return unknownError(fmt.Sprintf("the replicas of %s did not confirm it", group.Primary))
+		}
+	}
+	return nil
+}

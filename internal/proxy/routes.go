@@ -1,0 +1,147 @@
+package proxy
+
+import (
+	"math/rand/v2"
+	"time"
+
+	"github.com/sidingdb/siding/internal/grid"
+)
+
+// homeSlot's owner takes the commands that have no key. Publishers and subscribers meet there, which
+// makes PUBLISH count its receivers rightly.
+const homeSlot = 0
+
+// routes is what a loop knows of the grid.
+type routes struct {
+	topology *grid.Topology
+	// epoch changes with the topology. A command routed in a later epoch could overtake one that is
+	// about to be redirected.
+	epoch int
+	// primaries is parallel to topology.Groups.
+	primaries []*node
+	byAddr    map[string]*node
+	lanes     map[laneKey]*lane
+	// plain has the lanes of RESP2 and of RESP3 for each effect.
+	plain [2][effects]*lane
+}
+
+// A node is a server of the grid.
+type node struct {
+	addr  string
+	index int
+	// primary says that it owns slots, and retired that it has lost its place in the topology.
+	primary, retired bool
+	// replicas is how many must confirm a write. A former primary keeps its last number.
+	replicas int
+	// reader is the replica that this loop reads from, or the node itself.
+	reader *node
+	// Until downUntil no connection is tried, since the last one failed for downReason.
+	downUntil  time.Duration
+	downReason string
+	stats      tally
+}
+
+// A laneKind says what a lane's links are for. A command may use a lane of a later kind than its own.
+type laneKind uint8
+
+const (
+	replicaLane laneKind = iota
+	primaryLane
+	// writeLane keeps other clients' reads from waiting for replicas.
+	writeLane
+	// confinedLane logs in as a server user that has only the client's rights.
+	confinedLane
+)
+
+type laneKey struct {
+	kind  laneKind
+	proto int
+	// confinement is set for a confinedLane.
+	confinement *confinement
+}
+
+// A lane is a set of links that are set up alike. Commands to one key keep their order within a lane.
+type lane struct {
+	laneKey
+	// shared has at most one link for each node, at the node's index.
+	shared []*link
+	// spare holds links that are free to be borrowed.
+	spare map[*node][]*link
+	// marks has, for each slot of a view, until when its mark counts as good.
+	marks map[*servedView]*[grid.Slots]coarseTime
+}
+
+func (l *loop) lane(key laneKey) *lane {
+	if l.lanes[key] == nil {
+		l.lanes[key] = &lane{laneKey: key, spare: map[*node][]*link{}, marks: map[*servedView]*[grid.Slots]coarseTime{}}
+	}
+	return l.lanes[key]
+}
+
+func (l *loop) node(addr string) *node {
+	if l.byAddr[addr] == nil {
+		l.byAddr[addr] = &node{addr: addr, index: len(l.byAddr)}
+	}
+	return l.byAddr[addr]
+}
+
+func (l *loop) owner(slot int) *node { return l.primaries[l.topology.Owner(slot)] }
+
+func (l *loop) adopt(topology *grid.Topology) {
+	if topology == l.topology {
+		return
+	}
+	for _, n := range l.primaries {
+		n.primary, n.retired, n.reader.retired = false, true, true
+	}
+	l.topology, l.primaries = topology, nil
+	l.epoch++
+	reads, writes := primaryLane, primaryLane
+	for _, group := range topology.Groups {
+		n := l.node(group.Primary)
+		n.primary, n.retired, n.replicas, n.reader = true, false, len(group.Replicas), n
+		l.primaries = append(l.primaries, n)
+		if n.replicas > 0 && !l.options.SkipReplicaWait {
+			writes = writeLane
+		}
+		if n.replicas > 0 && l.options.ReplicaReads {
+			reads, n.reader = replicaLane, l.node(group.Replicas[rand.IntN(n.replicas)])
+			n.reader.retired = false
+		}
+	}
+	for i := range l.plain {
+		for effect, kind := range [effects]laneKind{reading: reads, notifying: primaryLane, writing: writes} {
+			l.plain[i][effect] = l.lane(laneKey{kind: kind, proto: 2 + i})
+		}
+	}
+	l.forgetMarks()
+	for c := range l.clients {
+		if c.subscriber != nil {
+			c.subscriber.stale = true
+			c.wake()
+		}
+	}
+}
+
+// sharedLink returns the lane's link to a node, or nil if the node is down.
+func (l *loop) sharedLink(ln *lane, n *node) *link {
+	for n.index >= len(ln.shared) {
+		ln.shared = append(ln.shared, nil)
+	}
+	if ln.shared[n.index] == nil {
+		ln.shared[n.index] = l.open(ln, n)
+	}
+	return ln.shared[n.index]
+}
+
+// borrowLink returns a link for one client alone, or nil if the node is down.
+func (l *loop) borrowLink(ln *lane, n *node, c *client) *link {
+	var k *link
+	if spare := ln.spare[n]; len(spare) > 0 {
+		k, ln.spare[n] = spare[len(spare)-1], spare[:len(spare)-1]
+	} else if k = l.open(ln, n); k == nil {
+		return nil
+	}
+	k.borrower = c
+	return k
+}
