@@ -20,9 +20,9 @@ const mendPause = 10 * time.Second
 type catalog struct {
 	publication publication
 	views       []*projection
-	// offsets are added to the views' builds. See catalogs.visits.
+	// offsets are added to the views' builds. See catalogs.visited.
 	offsets []uint64
-	// edition grows whenever a view's build changes.
+	// edition grows whenever a view's build changes. It is 0 before the catalog has been read.
 	edition uint64
 }
 
@@ -32,9 +32,9 @@ type catalogs struct {
 
 	// mu is held while the catalog is read, so that latest never goes back in time.
 	mu sync.Mutex
-	// visits counts the times that a view has come to a build. A partition that is created, filled
-	// and dropped leaves the catalog as it was, but not the grid, so each return gets a new number.
-	visits map[visit]uint64
+	// visited holds the builds that the views have had. A partition that is created, filled and
+	// dropped leaves the catalog as it was, but not the grid, so a return gets a new offset.
+	visited map[visit]bool
 
 	// nextMend is a time in Unix nanoseconds.
 	nextMend atomic.Int64
@@ -46,6 +46,15 @@ type visit struct {
 }
 
 func (c *catalog) build(view int) uint64 { return c.views[view].build() + c.offsets[view] }
+
+// extends lists the builds that lack only partitions born empty, newest first.
+func (c *catalog) extends(view int) (earlier []uint64) {
+	builds := c.views[view].builds
+	for _, build := range slices.Backward(builds[:len(builds)-1]) {
+		earlier = append(earlier, build+c.offsets[view])
+	}
+	return earlier
+}
 
 // refresh reads the catalog anew.
 func (s *session) refresh(ctx context.Context) (*catalog, error) {
@@ -69,19 +78,26 @@ func (s *session) refresh(ctx context.Context) (*catalog, error) {
 		}
 		next.views = append(next.views, p)
 	}
-	if last != nil {
-		next.edition = last.edition
-	}
-	for i, p := range next.views {
-		v := visit{i, p.build()}
-		if last == nil || last.views[i].build() != v.build {
-			s.catalogs.visits[v]++
-			next.edition++
-		}
-		next.offsets[i] = s.catalogs.visits[v] - 1
-	}
+	s.catalogs.succeed(last, next)
 	s.catalogs.latest.Store(next)
 	return next, nil
+}
+
+// succeed sets the edition and offsets of next.
+func (cs *catalogs) succeed(last, next *catalog) {
+	next.edition = last.edition
+	for i, p := range next.views {
+		returns := slices.ContainsFunc(p.builds, func(build uint64) bool { return cs.visited[visit{i, build}] })
+		cs.visited[visit{i, p.build()}] = true
+		if last.edition == 0 || last.views[i].build() != p.build() {
+			next.edition++
+		}
+		if last.edition != 0 && slices.Contains(p.builds, last.views[i].build()) {
+			next.offsets[i] = last.offsets[i]
+		} else if returns {
+			next.offsets[i] = next.edition
+		}
+	}
 }
 
 // Describe implements mirror.Session.
@@ -132,6 +148,7 @@ func (s *session) describe(ctx context.Context) (tables []mirror.Table, mendable
 			Lookups:    describeCells(p.layout.lookups),
 			Shape:      p.layout.shape(),
 			Build:      c.build(i),
+			Extends:    c.extends(i),
 			Identity:   p.identity,
 			Rows:       p.table.rows(),
 		}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"testing"
 
 	"github.com/sidingdb/siding/internal/mirror"
@@ -73,6 +74,7 @@ func TestSchemaChangesThatLeaveNoEvent(t *testing.T) {
 		{"ALTER TABLE t ALTER n TYPE bigint", "shape build "},
 		{"VACUUM FULL t", "build "},
 		{"ALTER TYPE mood RENAME VALUE 'ok' TO 'fine'", "build "},
+		{"ALTER TYPE mood ADD VALUE 'bad'", "build "},
 		{"ALTER TYPE pair ADD ATTRIBUTE y text", "shape build "},
 		{"ALTER TYPE pair RENAME ATTRIBUTE y TO z", "shape build "},
 		{"ALTER PUBLICATION " + publication + " DROP TABLE t", "build identity "},
@@ -142,6 +144,32 @@ func TestNewPartitionLacksTheReplicaIdentity(t *testing.T) {
 	f.stream()
 	f.changes("")
 	f.follow(`UPDATE trips SET rider = 'c'`)
+}
+
+func TestOnlyPartitionsBornEmptyExtendTheBuild(t *testing.T) {
+	f := newFixture(t, trips, tripsView()).start()
+	part := func(n int) string { return fmt.Sprintf(" FOR VALUES FROM (%d00) TO (%d00);", n, n+1) }
+	for _, step := range []struct {
+		sql     []string
+		extends bool
+	}{
+		{[]string{newPartition + "INSERT INTO trips VALUES (300)", "CREATE TABLE p4 PARTITION OF trips" + part(4)}, true},
+		{[]string{"CREATE TABLE p5 (LIKE trips); INSERT INTO p5 VALUES (500); ALTER TABLE trips ATTACH PARTITION p5" + part(5)}, false},
+		{[]string{"CREATE UNLOGGED TABLE p6 PARTITION OF trips" + part(6) + "INSERT INTO p6 VALUES (600); ALTER TABLE p6 SET LOGGED"}, false},
+		{[]string{"CREATE TABLE p7 PARTITION OF trips" + part(7) + "ALTER TABLE trips DETACH PARTITION p7;" +
+			"INSERT INTO p7 VALUES (700); ALTER TABLE trips ATTACH PARTITION p7" + part(7)}, false},
+		{[]string{"CREATE TABLE p8 PARTITION OF trips" + part(8) + "INSERT INTO p8 VALUES (800)",
+			"DROP TABLE p8; CREATE TABLE p9 PARTITION OF trips" + part(9)}, false},
+		{[]string{"CREATE TABLE p10 PARTITION OF trips" + part(10)}, true},
+	} {
+		before := f.describe()[0]
+		for _, sql := range step.sql {
+			f.changes(sql)
+		}
+		if after := f.describe()[0]; after.Build == before.Build || slices.Contains(after.Extends, before.Build) != step.extends {
+			t.Errorf("%s turned build %d into %d, which extends %v", step.sql, before.Build, after.Build, after.Extends)
+		}
+	}
 }
 
 func TestPartitionThatComesAndGoesChangesTheBuild(t *testing.T) {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -26,7 +25,7 @@ type projection struct {
 	layout   layout
 	selected []string
 	identity uint64
-	// builds ends with the table's build. The earlier ones lack only additions that change no row.
+	// builds ends with the table's build. The earlier ones lack only partitions born empty.
 	builds []uint64
 }
 
@@ -132,28 +131,27 @@ func (t *table) findColumn(name string) (*column, *refusal) {
 	return nil, refuse("%s has no column %s; %s", t.Name, name, config.Suggest(bare, t.columnNames()))
 }
 
-// fingerprints hashes all that can change rows without an event in the log. Partitions created
-// empty and enum labels come last, oldest first, and the hash before each is kept too.
+// fingerprints hashes all that can change rows without an event in the log. Partitions born empty
+// come last, oldest first, and the hash before each is kept too. A new enum label gets no such
+// favor, since the catalog does not tell whether it has been renamed after rows were written.
 func (p *projection) fingerprints() []uint64 {
-	base := []string{fmt.Sprint(p.identity, p.layout.shape())}
-	additions := map[uint32]string{}
+	parts := []string{fmt.Sprint(p.identity, p.layout.shape())}
 	for _, c := range slices.Concat(p.layout.json, p.layout.keyCells()) {
-		col := p.table.column(c.name)
-		base = append(base, fmt.Sprint(col.Number), c.name)
+		parts = append(parts, fmt.Sprint(p.table.column(c.name).Number), c.name)
 		for _, label := range c.codec.labels() {
-			additions[label.OID] = label.Version + " " + label.Text
+			parts = append(parts, label.Text, label.Version)
 		}
 	}
 	for _, l := range p.table.Leaves {
-		if l.BornEmpty {
-			additions[l.OID] = l.Version
-		} else {
-			base = append(base, fmt.Sprint(l.OID), l.Version)
+		if !l.BornEmpty {
+			parts = append(parts, fmt.Sprint(l.OID), l.Version)
 		}
 	}
-	builds := []uint64{fingerprint(base...)}
-	for _, oid := range slices.Sorted(maps.Keys(additions)) {
-		builds = append(builds, fingerprint(fmt.Sprint(builds[len(builds)-1], oid), additions[oid]))
+	builds := []uint64{fingerprint(parts...)}
+	for _, l := range p.table.Leaves {
+		if l.BornEmpty {
+			builds = append(builds, fingerprint(fmt.Sprint(builds[len(builds)-1], l.OID), l.Version))
+		}
 	}
 	return builds
 }

@@ -62,7 +62,8 @@ type session struct {
 
 // Open implements mirror.Source.
 func (s *Source) Open(ctx context.Context) (mirror.Session, error) {
-	opened := &session{source: s, catalogs: catalogs{visits: map[visit]uint64{}}}
+	opened := &session{source: s, catalogs: catalogs{visited: map[visit]bool{}}}
+	opened.catalogs.latest.Store(new(catalog))
 	opened.alive, opened.end = context.WithCancelCause(context.WithoutCancel(ctx))
 	if err := opened.open(ctx); err != nil {
 		opened.Close()

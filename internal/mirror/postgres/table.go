@@ -62,7 +62,8 @@ type leaf struct {
 	Full bool
 	// Version changes when the leaf is rewritten, or it or a partition above it is attached anew.
 	Version string
-	// BornEmpty says that it was created as a partition, so that all its rows went through the log.
+	// BornEmpty says that it was created as a partition and never rewritten, so that all its rows
+	// went through the log.
 	BornEmpty bool
 	// OwnExpression says that it computes a generated column that the log lacks in its own way.
 	OwnExpression bool
@@ -112,7 +113,7 @@ SELECT json_build_object(
 	'leaves', (SELECT json_agg(json_build_object(
 		'oid', c.oid::int8, 'name', c.relnamespace::regnamespace || '.' || quote_ident(c.relname),
 		'logged', c.relkind = 'r' AND c.relpersistence = 'p', 'full', c.relreplident = 'f',
-		'version', c.relfilenode || path, 'bornEmpty', fresh,
+		'version', c.relfilenode || path, 'bornEmpty', fresh AND c.relfilenode = c.oid,
 		'ownExpression', EXISTS (SELECT FROM columns p, pg_attribute a, pg_attrdef d
 			WHERE p.expression IS NOT NULL AND (a.attrelid, a.attname) = (c.oid, p.attname)
 				AND (d.adrelid, d.adnum) = (c.oid, a.attnum) AND pg_get_expr(d.adbin, d.adrelid) <> p.expression),

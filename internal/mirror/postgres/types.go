@@ -34,7 +34,6 @@ type dataType struct {
 }
 
 type enumLabel struct {
-	OID  uint32
 	Text string
 	// Version changes when the label is renamed, even if it is later renamed back.
 	Version string
@@ -60,7 +59,7 @@ SELECT json_object_agg(t.oid, json_build_object(
 	'subtype', (SELECT rngsubtype::int8 FROM pg_range WHERE t.oid IN (rngtypid, rngmultitypid)),
 	'fields', (SELECT json_agg(json_build_object('name', attname, 'type', atttypid::int8) ORDER BY attnum)
 		FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0 AND NOT attisdropped),
-	'labels', (SELECT json_agg(json_build_object('oid', e.oid::int8, 'text', enumlabel, 'version', e.xmin::text)
+	'labels', (SELECT json_agg(json_build_object('text', enumlabel, 'version', e.xmin::text)
 		ORDER BY enumsortorder) FROM pg_enum e WHERE enumtypid = t.oid),
 	'hasCast', t.oid >= 16384 AND EXISTS (
 		SELECT FROM pg_cast WHERE castsource = t.oid AND casttarget = 'json'::regtype AND castmethod = 'f'),
