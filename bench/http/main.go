@@ -44,8 +44,8 @@ var scenarios = []scenario{
 func main() {
 	var s settings
 	flag.IntVar(&s.users, "users", 50_000, "keys in the view, of 8 rows each")
-	flag.IntVar(&s.rounds, "rounds", 3, "measurements of each server, taken in turn; the median is reported")
-	flag.IntVar(&s.seconds, "seconds", 2, "length of a measurement")
+	flag.IntVar(&s.rounds, "rounds", 7, "measurements of each server, taken in turn; the median is reported")
+	flag.IntVar(&s.seconds, "seconds", 1, "length of a measurement")
 	flag.StringVar(&s.only, "only", "", "run only the scenario of this name")
 	flag.StringVar(&s.profile, "cpuprofile", "", "write the API's CPU profile to this file")
 	listen := flag.String("serve", "", "be the API process, on this address (the benchmark passes this itself)")

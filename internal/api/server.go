@@ -95,9 +95,11 @@ func New(config Config, client *grid.Client) (*Server, error) {
 	for _, name := range config.Views {
 		s.views[name] = name
 	}
-	if s.listener, err = net.ListenTCP("tcp", addr); err != nil {
+	listener, err := net.ListenTCP("tcp", addr)
+	if err != nil {
 		return nil, fmt.Errorf("api: %w", err)
 	}
+	s.listener = thriftyListener{listener}
 	if config.TLS != nil {
 		s.listener = tls.NewListener(s.listener, config.TLS)
 	}

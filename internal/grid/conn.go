@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/sidingdb/siding/internal/rawconn"
 	"github.com/sidingdb/siding/internal/resp"
 )
 
@@ -68,6 +69,7 @@ func (c *conn) run(ctx context.Context, options Options) {
 		c.stop(err)
 		return
 	}
+	socket = rawconn.Wrap(socket)
 	var loops sync.WaitGroup
 	loops.Go(func() { c.stop(c.write(ctx, socket)) })
 	loops.Go(func() { c.stop(c.read(socket)) })
@@ -140,8 +142,7 @@ func (c *conn) write(ctx context.Context, socket net.Conn) error {
 		case <-ctx.Done():
 			return nil
 		}
-		// A write costs far more than a request. Let callers that can run add theirs first.
-		runtime.Gosched()
+		c.linger()
 		out = c.gather(out[:0])
 		for rest := out; len(rest) > 0; {
 			n, err := socket.Write(rest[:min(len(rest), 2*writeSize)])
@@ -157,6 +158,22 @@ func (c *conn) write(ctx context.Context, socket net.Conn) error {
 		if cap(out) > 4*writeSize {
 			out = nil
 		}
+	}
+}
+
+// linger lets callers that can run add their requests, for as long as some do: a write costs far
+// more than a request. It never sleeps, so a lone caller is not delayed.
+func (c *conn) linger() {
+	const maxTurns = 8
+	for turn, before := 0, 0; turn < maxTurns; turn++ {
+		c.mu.Lock()
+		waiting := c.unsent.len()
+		c.mu.Unlock()
+		if waiting == before {
+			return
+		}
+		before = waiting
+		runtime.Gosched()
 	}
 }
 

@@ -103,7 +103,10 @@ func (f *fetch) run(ctx context.Context, client *grid.Client) ([]grid.Call, erro
 	slices.Reverse(f.calls)
 	slices.Reverse(f.calls[marks:])
 	slices.Reverse(f.calls[:marks])
-	f.pushMarks()
+	for i := range marks {
+		call := f.push(f.calls[i].Slot)
+		call.Request = append(call.Request, f.calls[i].Request...)
+	}
 	before, data, after := f.calls[:marks], f.calls[marks:marks+reads], f.calls[marks+reads:]
 	if err := client.Do(ctx, f.calls); err != nil {
 		return nil, err

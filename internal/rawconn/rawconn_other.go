@@ -1,0 +1,7 @@
+//go:build !linux || 386
+
+package rawconn
+
+import "net"
+
+func wrap(tcp *net.TCPConn) net.Conn { return tcp }
