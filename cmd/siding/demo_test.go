@@ -1,0 +1,60 @@
+package main
+
+import (
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+)
+
+func TestEveryLineThatTheDemoPrintsWorks(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	d, err := startDaemon(dir, nil, filepath.Join(dir, "demo.log"), "demo", "--rows", "2000")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer d.signal(syscall.SIGTERM)
+	if err := d.awaitLog("Ctrl-C stops"); err != nil {
+		t.Fatal(err)
+	}
+
+	var output, lastRead string
+	for _, line := range regexp.MustCompile(`(?m)^  ([^#].*)$`).FindAllStringSubmatch(d.log(), -1) {
+		// The test reads URLs itself, since curl may not be installed.
+		if url, ok := strings.CutPrefix(line[1], "curl "); ok {
+			lastRead = strings.Trim(url, "'")
+			if rows, err := fetchRows(lastRead); len(rows) == 0 {
+				t.Errorf("%s gave no rows: %v", line[1], err)
+			}
+			continue
+		}
+		printed, err := exec.Command("sh", "-c", line[1]).CombinedOutput()
+		if output += string(printed); err != nil {
+			t.Errorf("%s: %v\n%s", line[1], err, printed)
+		}
+	}
+	if !strings.Contains(output, "UPDATE 1") || !strings.Contains(output, "no differences") {
+		t.Errorf("the lines printed:\n%s", output)
+	}
+	if err := await(func() error {
+		if rows, err := fetchRows(lastRead); !strings.Contains(strings.Join(rows, ""), "Ada Lovelace") {
+			return errors.Join(errors.New("the update does not show"), err)
+		}
+		return nil
+	}); err != nil {
+		t.Error(err)
+	}
+
+	folder := regexp.MustCompile(`-c '?(/.*)/siding.yaml`).FindStringSubmatch(d.log())[1]
+	if status := d.signal(syscall.SIGINT); status != 0 {
+		t.Errorf("the exit status is %d:\n%s", status, d.log())
+	}
+	if _, err := os.Stat(folder); !os.IsNotExist(err) {
+		t.Errorf("%s is left: %v", folder, err)
+	}
+}

@@ -1,0 +1,147 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/sidingdb/siding/internal/agent"
+	"github.com/sidingdb/siding/internal/config"
+	"github.com/sidingdb/siding/internal/node"
+	"github.com/sidingdb/siding/internal/stack"
+)
+
+const (
+	// patience is generous, because the machine may be busy.
+	patience = 2 * time.Minute
+	// password has the characters that break a URL.
+	password = "s3cr3t@/#x"
+)
+
+// leak matches the password, escaped or not.
+var leak = regexp.MustCompile("s3cr3t")
+
+var (
+	started  *stack.Postgres
+	postgres = sync.OnceValues(func() (_ *stack.Postgres, err error) {
+		started, err = stack.StartPostgres(context.Background(), stack.PostgresConfig{Password: password})
+		return started, err
+	})
+)
+
+type suite struct{ *testing.M }
+
+func (s suite) Run() int {
+	status := s.M.Run()
+	if started != nil {
+		started.Close()
+	}
+	return status
+}
+
+// TestMain puts this program on PATH as "siding", so that tests run main in processes of its own.
+func TestMain(m *testing.M) { testscript.Main(suite{m}, map[string]func(){"siding": main}) }
+
+// await calls check until it succeeds, and gives its last complaint if patience runs out.
+func await(check func() error) error {
+	for deadline := time.Now().Add(patience); ; time.Sleep(10 * time.Millisecond) {
+		err := check()
+		if _, hopeless := errors.AsType[endedError](err); err == nil || hopeless || time.Now().After(deadline) {
+			return err
+		}
+	}
+}
+
+type endedError struct{ error }
+
+// A daemon is a siding command that runs in the background.
+type daemon struct {
+	cmd   *exec.Cmd
+	file  string
+	ended chan struct{}
+}
+
+func startDaemon(dir string, env []string, logFile string, args ...string) (*daemon, error) {
+	log, err := os.Create(logFile)
+	if err != nil {
+		return nil, err
+	}
+	defer log.Close()
+	d := &daemon{cmd: exec.Command("siding", args...), file: logFile, ended: make(chan struct{})}
+	d.cmd.Dir, d.cmd.Env, d.cmd.Stdout, d.cmd.Stderr = dir, append(os.Environ(), env...), log, log
+	if err := d.cmd.Start(); err != nil {
+		return nil, err
+	}
+	go func() {
+		defer close(d.ended)
+		_ = d.cmd.Wait() // signal reports the status.
+	}()
+	return d, nil
+}
+
+func (d *daemon) log() string {
+	text, _ := os.ReadFile(d.file)
+	return string(text)
+}
+
+func (d *daemon) awaitLog(pattern string) error {
+	want := regexp.MustCompile(pattern)
+	return await(func() error {
+		select {
+		case <-d.ended:
+			if !want.MatchString(d.log()) {
+				return endedError{fmt.Errorf("siding ended without printing %q:\n%s", pattern, d.log())}
+			}
+		default:
+			if !want.MatchString(d.log()) {
+				return fmt.Errorf("siding did not print %q:\n%s", pattern, d.log())
+			}
+		}
+		return nil
+	})
+}
+
+// signal sends a signal and returns the exit status, which is -1 after a kill.
+func (d *daemon) signal(signal syscall.Signal) int {
+	_ = d.cmd.Process.Signal(signal) // It may have ended already.
+	defer time.AfterFunc(patience, func() { _ = d.cmd.Process.Kill() }).Stop()
+	<-d.ended
+	return d.cmd.ProcessState.ExitCode()
+}
+
+// killLocalGrid ends the servers that a killed process leaves for its successor.
+func killLocalGrid(dir string) error { return agent.KillAll(filepath.Join(dir, "data", "grid")) }
+
+// apiOf returns the start of the URLs of a running configuration's HTTP API.
+func apiOf(c *config.Config) (string, error) {
+	record, err := node.DataDir(c.DataDir).Running(node.APIRole)
+	if record == nil {
+		return "", errors.Join(errors.New("the API is not running"), err)
+	}
+	return "http://" + record.Addr, nil
+}
+
+var web = &http.Client{Timeout: patience, Transport: &http.Transport{MaxIdleConnsPerHost: readers}}
+
+func get(url string) (status int, body json.RawMessage, err error) {
+	response, err := web.Get(url)
+	if err != nil {
+		return 0, nil, err
+	}
+	defer response.Body.Close()
+	body, err = io.ReadAll(response.Body)
+	return response.StatusCode, body, err
+}
