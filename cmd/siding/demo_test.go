@@ -38,7 +38,7 @@ func TestEveryLineThatTheDemoPrintsWorks(t *testing.T) {
 			t.Errorf("%s: %v\n%s", line[1], err, printed)
 		}
 	}
-	if !strings.Contains(output, "UPDATE 1") || !strings.Contains(output, "no differences") {
+	if !strings.Contains(output, "UPDATE 1") || !strings.Contains(output, "no differences") || !strings.Contains(output, "\n1\n{") {
 		t.Errorf("the lines printed:\n%s", output)
 	}
 	if err := await(func() error {

@@ -31,6 +31,7 @@ import (
 //	stop NAME           send SIGTERM, and expect status 0
 //	crash NAME          send SIGKILL
 //	sql STATEMENT       run SQL in $DB
+//	released            wait until the server has let go of an ended follower
 //	grid ARG..          run a command in the grid of siding.yaml
 //	get PATH PATTERN    wait until the API's status and body match
 //	mirrored            compare every view of siding.yaml with the database
@@ -42,6 +43,7 @@ func TestScripts(t *testing.T) {
 			"status": command(script.status), "start": command(script.start), "await": command(script.await),
 			"stop": command(script.stop), "crash": command(script.crash), "sql": command(script.sql),
 			"grid": command(script.grid), "get": command(script.get), "mirrored": command(script.mirrored),
+			"released": command(script.released),
 		},
 	})
 }
@@ -150,6 +152,13 @@ func (s script) crash(args []string) error {
 
 func (s script) sql(args []string) error {
 	return s.Exec("psql", "-XAtq", "-v", "ON_ERROR_STOP=1", "-c", strings.Join(args, " "), s.Getenv("DB"))
+}
+
+func (s script) released([]string) error {
+	return await(func() error {
+		return s.sql([]string{`DO $$ BEGIN ASSERT NOT EXISTS (SELECT FROM pg_stat_activity
+			WHERE datname = current_database() AND application_name = 'siding'); END $$`})
+	})
 }
 
 func (s script) config() *config.Config {

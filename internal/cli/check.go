@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -109,6 +110,6 @@ func writeFixes(w io.Writer, heading string, fs findings) {
 			fmt.Fprintf(w, "\n%s\n", heading)
 			heading = ""
 		}
-		fmt.Fprintf(w, "  %s\n", printable(f.Fix))
+		fmt.Fprintf(w, "  %s\n", strings.ReplaceAll(printableLines(f.Fix), "\n", "\n  "))
 	}
 }

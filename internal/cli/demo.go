@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -12,6 +13,7 @@ import (
 	"github.com/sidingdb/siding/internal/admin"
 	"github.com/sidingdb/siding/internal/config"
 	"github.com/sidingdb/siding/internal/demo"
+	"github.com/sidingdb/siding/internal/node"
 	"github.com/sidingdb/siding/internal/programs"
 )
 
@@ -23,6 +25,7 @@ type demoReport struct {
 	Config   string `json:"config"`
 	Database string `json:"database"`
 	API      string `json:"api"`
+	Proxy    string `json:"proxy"`
 	Rows     int    `json:"rows"`
 }
 
@@ -68,22 +71,20 @@ func (a *app) demo(ctx context.Context, rows int) error {
 	defer stop()
 	return a.up(ctx, c, nil, true, d, func(ctx context.Context, s admin.Status) {
 		traffic.Go(func() { stage.Traffic(ctx, d.log) })
-		r := demoReport{Config: stage.ConfigFile, Database: stage.DatabaseURL, API: apiURL(s), Rows: rows}
+		r := demoReport{Config: stage.ConfigFile, Database: stage.DatabaseURL, API: apiURL(s), Proxy: addrOf(s, node.ProxyRole).Addr, Rows: rows}
 		reportLive(a, d, r, func(w io.Writer) { a.writeTour(w, r) })
 	})
 }
 
 func (a *app) writeTour(w io.Writer, r demoReport) {
-	psql, err := programs.Postgres("psql")
-	if err != nil {
-		psql = "psql"
-	}
+	psql, _ := programs.Postgres("psql") // Without it, the line shows what to install.
 	read := "curl " + r.API + "/v1/contacts/" + demo.ShownUser
 	fmt.Fprintf(w, "\nSiding mirrors %s from PostgreSQL, under %d writes a second. In another terminal, try:\n",
 		count(int64(r.Rows), "contact", "contacts"), demo.WritesPerSecond)
 	for _, step := range [][]string{
 		{"Read one user's contacts, and find a contact by ID number", read, "curl " + shellWord(r.API+"/v1/contacts?id_no="+demo.ShownIDNo)},
-		{"Change a row, and see the change at once", shellWord(psql) + " " + shellWord(r.Database) + ` -c "UPDATE contacts SET name = 'Ada Lovelace' WHERE id = 1"`, read},
+		{"Change a row, and see the change at once", shellWord(cmp.Or(psql, "psql")) + " " + shellWord(r.Database) + ` -c "UPDATE contacts SET name = 'Ada Lovelace' WHERE id = 1"`, read},
+		{"Read the same rows as a Redis client", redisLine(r.Proxy) + " HGETALL contacts:" + demo.ShownUser},
 		{"Look inside", a.commandLine("status"), a.commandLine("mirror explain contacts " + demo.ShownUser), a.commandLine("verify")},
 	} {
 		fmt.Fprintf(w, "\n  # %s\n", strings.Join(step, "\n  "))

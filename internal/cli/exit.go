@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 
 	"github.com/sidingdb/siding/internal/admin"
 )
@@ -26,6 +27,13 @@ func (e usageError) Unwrap() error { return e.error }
 
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
+// urlPassword matches all that may be the password of a URL, which a usage error may quote.
+var urlPassword = regexp.MustCompile(`(://[^:/\s]*:).*(@)|(password=)\S*`)
+
+func hidePasswords(message string) string {
+	return urlPassword.ReplaceAllString(message, "${1}${3}PASSWORD${2}")
+}
+
 // exit prints a command's error and returns its exit status.
 func (a *app) exit(ctx context.Context, err error) int {
 	_, usage := errors.AsType[usageError](err)
@@ -41,7 +49,7 @@ func (a *app) exit(ctx context.Context, err error) int {
 	case ctx.Err() != nil:
 		status, err = exitStopped, errors.New("stopped as asked; the command can be run again")
 	}
-	fmt.Fprintln(a.stderr, "siding:", printableLines(err.Error()))
+	fmt.Fprintln(a.stderr, "siding:", printableLines(hidePasswords(err.Error())))
 	return status
 }
 

@@ -2,8 +2,10 @@ package cli
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
+	"net"
 	"net/url"
 	"os"
 	"regexp"
@@ -14,15 +16,15 @@ import (
 	"github.com/sidingdb/siding/internal/config"
 	"github.com/sidingdb/siding/internal/mirror"
 	"github.com/sidingdb/siding/internal/node"
+	"github.com/sidingdb/siding/internal/programs"
 	"github.com/sidingdb/siding/internal/view"
 )
 
-// settled reports whether a process has nothing more to wait for: every view that it can serve is
-// loaded and streaming, or another process sees to that.
+// settled reports whether every view that a process can mirror is loaded and streaming.
 func settled(s admin.Status) bool {
 	loading := func(v mirror.ViewStatus) bool { return v.State != view.Ready && v.State != view.Stopped }
 	return !slices.ContainsFunc(s.Mirrors, func(m mirror.Status) bool {
-		return m.Phase != mirror.Standby && (m.Phase != mirror.Streaming || slices.ContainsFunc(m.Views, loading))
+		return m.Phase != mirror.Streaming || slices.ContainsFunc(m.Views, loading)
 	})
 }
 
@@ -43,9 +45,6 @@ func (a *app) writeReady(w io.Writer, c *config.Config, s admin.Status) {
 	fmt.Fprintln(w, "Siding is ready.")
 	served := c.ViewNames()
 	for _, m := range s.Mirrors {
-		if m.Phase == mirror.Standby {
-			fmt.Fprintf(w, "Another process follows the source %s; this one stands by to take over.\n", m.Source)
-		}
 		for _, v := range m.Views {
 			if v.State == view.Stopped {
 				fmt.Fprintf(w, "The view %s is stopped: %s\n", v.Name, oneLine(v.Reason))
@@ -63,6 +62,9 @@ func (a *app) writeReady(w io.Writer, c *config.Config, s admin.Status) {
 		if len(v.Lookups) > 0 {
 			fmt.Fprintf(w, "  %s %s\n", curl, shellWord(base+"/v1/"+served[0]+"?"+url.QueryEscape(v.Lookups[0])+"=VALUE"))
 		}
+	}
+	if proxy := addrOf(s, node.ProxyRole); proxy.Addr != "" && !proxy.TLS && len(c.Proxy.Users) == 0 && len(served) > 0 {
+		fmt.Fprintf(w, "  %s HGETALL %sKEY\n", redisLine(proxy.Addr), view.RowPrefix(served[0]))
 	}
 	fmt.Fprintf(w, "  %s\n", a.commandLine("status"))
 }
@@ -86,6 +88,13 @@ func apiURL(s admin.Status) string {
 	default:
 		return "http://" + api.Addr
 	}
+}
+
+// redisLine spells the start of a command that talks to a proxy.
+func redisLine(addr string) string {
+	program, _ := programs.Grid("cli") // Without it, the line shows what to install.
+	host, port, _ := net.SplitHostPort(addr)
+	return shellWord(cmp.Or(program, "redis-cli")) + " -h " + host + " -p " + port
 }
 
 // commandLine spells another command for the same configuration, ready to be pasted.

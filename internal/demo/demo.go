@@ -23,10 +23,11 @@ type Demo struct {
 	// DatabaseURL suits psql too. It names a password file, so that no command line shows the password.
 	DatabaseURL string
 
-	rows     int
-	dir      string
-	postgres *stack.Postgres
-	grid     *stack.Grid
+	rows      int
+	dir       string
+	removeDir func()
+	postgres  *stack.Postgres
+	grid      *stack.Grid
 }
 
 // Start starts the servers and generates the given number of contacts. Call Close when done.
@@ -40,7 +41,7 @@ func Start(ctx context.Context, rows int, log *slog.Logger) (*Demo, error) {
 }
 
 func (d *Demo) start(ctx context.Context, log *slog.Logger) (err error) {
-	if d.dir, err = os.MkdirTemp("", "siding-demo-"); err != nil {
+	if d.dir, d.removeDir, err = stack.NewScratch("demo"); err != nil {
 		return fmt.Errorf("make the demo's folder: %w", err)
 	}
 	log.Info("starting throwaway servers")
@@ -72,13 +73,15 @@ views:
     lookups: [id_no]
 grid: {addrs: [%q], password: %q}
 api: {listen: %q}
+proxy: {listen: %q}
 `
 
 func (d *Demo) writeFiles(password string) error {
 	passwordFile := filepath.Join(d.dir, "pgpass")
 	d.ConfigFile = filepath.Join(d.dir, "siding.yaml")
 	d.DatabaseURL = "postgres://postgres@" + d.postgres.Addr() + "/postgres?passfile=" + (&url.URL{Path: passwordFile}).EscapedPath()
-	text := fmt.Sprintf(configText, d.DatabaseURL, d.grid.Addrs()[0], password, config.UsualOrAny(config.DefaultAPI))
+	text := fmt.Sprintf(configText, d.DatabaseURL, d.grid.Addrs()[0], password,
+		config.UsualOrAny(config.DefaultAPI), config.UsualOrAny(config.DefaultProxy))
 	return errors.Join(
 		os.WriteFile(passwordFile, []byte("*:*:*:postgres:"+password+"\n"), 0o600),
 		os.WriteFile(d.ConfigFile, []byte(text), 0o600))
@@ -92,5 +95,7 @@ func (d *Demo) Close() {
 	if d.postgres != nil {
 		d.postgres.Close()
 	}
-	_ = os.RemoveAll(d.dir) // What cannot be removed is in the temporary folder anyway.
+	if d.removeDir != nil {
+		d.removeDir()
+	}
 }

@@ -126,24 +126,26 @@ func (d DataDir) record(role admin.Role) error {
 	return nil
 }
 
-// Running returns the record of a role, or nil unless a live process has started it.
-func (d DataDir) Running(role string) (*Record, error) {
-	record, err := d.running(role)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("look for a running %s: %w", role, err)
-	}
-	return record, nil
-}
+// ErrStarting means that a process has claimed a role and has not started it yet.
+var ErrStarting = errors.New("siding up is still starting; its log says what it waits for")
 
-func (d DataDir) running(role string) (*Record, error) {
+// Running returns the record of a role. That is nil if no live process has claimed the role.
+// Between the claim and the start, the error is ErrStarting.
+func (d DataDir) Running(role string) (*Record, error) {
 	lock := flock.New(d.lockOf(role).Path(), flock.SetFlag(os.O_RDONLY))
 	defer lock.Close()
-	if free, err := lock.TryRLock(); free || err != nil {
-		return nil, err
+	free, err := lock.TryRLock()
+	if free || errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
 	}
-	text, err := os.ReadFile(d.recordOf(role))
-	if err != nil {
-		return nil, err
+	var text []byte
+	if err == nil {
+		text, err = os.ReadFile(d.recordOf(role))
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, ErrStarting
+	} else if err != nil {
+		return nil, fmt.Errorf("look for a running %s (run this as the user of siding up): %w", role, err)
 	}
 	var record Record
 	if json.Unmarshal(text, &record) != nil || record.Format != recordFormat {

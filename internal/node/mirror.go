@@ -69,7 +69,16 @@ func startMirror(_ context.Context, n *Node) (service, error) {
 	admin.Explain.Handle(n.admin, func(ctx context.Context, r admin.ExplainRequest) (mirror.Explanation, error) {
 		return m.Explain(ctx, r.View, r.Key)
 	})
-	return service{run: m.Run}, nil
+	run := func(ctx context.Context) error {
+		// A start that fails later, on a port in use for instance, must not leave a new slot holding WAL.
+		select {
+		case <-n.started:
+			return m.Run(ctx)
+		case <-ctx.Done():
+			return nil
+		}
+	}
+	return service{run: run}, nil
 }
 
 // DropMirror removes all that the mirror keeps in the source, the grid and the data directory, and

@@ -47,6 +47,8 @@ type Node struct {
 	restart bool
 	// local is nil unless this process has the grid role.
 	local *agent.Local
+	// started is closed once every role has started.
+	started chan struct{}
 	// admin takes the operations of roles. They are served if the console role runs.
 	admin *admin.Server
 	// status holds what never changes, and each of reporters adds a role's present state to a copy.
@@ -80,6 +82,7 @@ func Run(ctx context.Context, o Options) error {
 func (n *Node) run(parent context.Context, selected []role, watch func(context.Context, func() admin.Status)) (err error) {
 	ctx, end := context.WithCancel(parent)
 	defer end()
+	n.started = make(chan struct{})
 	for _, r := range selected {
 		s, startErr := r.start(ctx, n)
 		if startErr != nil {
@@ -99,6 +102,7 @@ func (n *Node) run(parent context.Context, selected []role, watch func(context.C
 	if err := n.dir.markStarted(); err != nil {
 		return err
 	}
+	close(n.started)
 	if watch != nil {
 		watch(ctx, n.report)
 	}

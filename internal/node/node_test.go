@@ -75,9 +75,9 @@ func TestRolesAreClaimedAllOrNone(t *testing.T) {
 
 func TestARecordCountsOnlyWhileItsLockIsHeld(t *testing.T) {
 	d := DataDir(t.TempDir())
-	expect := func(when string, running bool) {
+	expect := func(when string, running bool, want error) {
 		t.Helper()
-		if record, err := d.Running("api"); err != nil || (record != nil) != running {
+		if record, err := d.Running("api"); !errors.Is(err, want) || (record != nil) != running {
 			t.Errorf("%s: got %v, %v", when, record, err)
 		}
 	}
@@ -87,13 +87,13 @@ func TestARecordCountsOnlyWhileItsLockIsHeld(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	expect("before any start", false)
+	expect("before any start", false, nil)
 	release := mustLock(t, d, "api")
 	record()
-	expect("while running", true)
+	expect("while running", true, nil)
 	release()
 	record()
-	expect("after a kill", false)
+	expect("after a kill", false, nil)
 	defer mustLock(t, d, "api")()
-	expect("while the next process starts", false)
+	expect("while the next process starts", false, ErrStarting)
 }
