@@ -10,6 +10,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/sidingdb/siding/internal/clock"
 )
 
 const (
@@ -135,7 +137,7 @@ func (c *Client) connTo(addr string) *conn {
 // watch finds servers that have gone silent without closing. It counts ticks and not time, so that
 // a pause of this process is not held against them.
 func (c *Client) watch() {
-	for sleep(c.life, watchTick) {
+	for clock.Sleep(c.life, watchTick) {
 		c.mu.Lock()
 		for _, conn := range c.conns {
 			if !conn.silent() {
@@ -159,19 +161,9 @@ func (c *Client) refreshWhenStale() {
 		case <-c.stale:
 			// If this fails, the calls that need it fail again, ask again and report their own cause.
 			_, _ = c.Refresh(c.life)
-			sleep(c.life, refreshPause)
+			clock.Sleep(c.life, refreshPause)
 		case <-c.life.Done():
 			return
 		}
-	}
-}
-
-// sleep reports false if ctx ends before the time has passed.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }

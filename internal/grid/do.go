@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sidingdb/siding/internal/clock"
 	"github.com/sidingdb/siding/internal/resp"
 )
 
@@ -63,7 +64,7 @@ func (c *Client) Do(ctx context.Context, calls []Call) error {
 		}
 		// MOVED and then ASK is an ordinary path. More redirections mean that servers disagree.
 		if attempt >= 2 || slices.ContainsFunc(retries, func(r retry) bool { return r.addr == "" }) {
-			if !sleep(ctx, pause) {
+			if !clock.Sleep(ctx, pause) {
 				return giveUp(ctx.Err(), cause)
 			}
 			pause = min(2*pause, maxPause)

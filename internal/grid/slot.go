@@ -3,10 +3,12 @@ package grid
 import (
 	"strconv"
 	"sync"
+
+	"github.com/sidingdb/siding/internal/grid/server"
 )
 
 // Slots is the number of cluster hash slots.
-const Slots = 16384
+const Slots = server.HashSlots
 
 // crcTable is for CRC-16/XMODEM, the hash of the cluster specification.
 var crcTable = func() (table [256]uint16) {

@@ -1,6 +1,7 @@
 package grid
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -8,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/sidingdb/siding/internal/grid/server"
 	"github.com/sidingdb/siding/internal/resp"
 )
 
@@ -86,7 +88,10 @@ func parseCluster(slots resp.Value, nodes, origin string) (*Topology, error) {
 			ownerIDs[slot] = owner
 		}
 	}
-	replicas := parseReplicas(nodes, origin, addrs)
+	members, err := server.ParseNodes(nodes)
+	if err != nil {
+		return nil, err
+	}
 	t := &Topology{Cluster: true}
 	groups := map[string]uint16{}
 	var count uint16
@@ -97,7 +102,7 @@ func parseCluster(slots resp.Value, nodes, origin string) (*Topology, error) {
 		if _, known := groups[id]; !known {
 			groups[id] = count
 			count++
-			t.Groups = append(t.Groups, Group{Primary: addrs[id], Replicas: slices.Sorted(slices.Values(replicas[id]))})
+			t.Groups = append(t.Groups, Group{Primary: addrs[id], Replicas: workingReplicas(members.ReplicasOf(id), origin, addrs)})
 		}
 		t.owners[slot] = groups[id]
 	}
@@ -116,8 +121,8 @@ func parseRange(entry resp.Value, origin string, addrs map[string]string) (first
 		return 0, 0, "", malformed
 	}
 	// The primary is listed first, so it is seen last.
-	for _, server := range slices.Backward(parts[2:]) {
-		fields := elements(server)
+	for _, member := range slices.Backward(parts[2:]) {
+		fields := elements(member)
 		if len(fields) < 3 {
 			return 0, 0, "", malformed
 		}
@@ -127,24 +132,14 @@ func parseRange(entry resp.Value, origin string, addrs map[string]string) (first
 	return first, last, owner, nil
 }
 
-// parseReplicas returns the addresses of the working replicas under their primaries' IDs.
-func parseReplicas(nodes, origin string, addrs map[string]string) map[string][]string {
-	replicas := map[string][]string{}
-	for line := range strings.Lines(nodes) {
-		fields := strings.Fields(line)
-		if len(fields) < 4 {
-			continue
+// workingReplicas returns the sorted addresses of the replicas that have not been declared failed.
+func workingReplicas(replicas server.Nodes, origin string, addrs map[string]string) []string {
+	var working []string
+	for _, node := range replicas {
+		if !node.Is("fail") && !node.Is("noaddr") {
+			working = append(working, cmp.Or(addrs[node.ID], ResolveAddr(node.Addr, origin)))
 		}
-		id, flags, primary := fields[0], strings.Split(fields[2], ","), fields[3]
-		if !slices.Contains(flags, "slave") || slices.Contains(flags, "fail") || slices.Contains(flags, "noaddr") {
-			continue
-		}
-		addr, listed := addrs[id]
-		if !listed {
-			endpoint, _, _ := strings.Cut(fields[1], "@")
-			addr = ResolveAddr(endpoint, origin)
-		}
-		replicas[primary] = append(replicas[primary], addr)
 	}
-	return replicas
+	slices.Sort(working)
+	return working
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/sidingdb/siding/internal/clock"
 	"github.com/sidingdb/siding/internal/grid"
 )
 
@@ -82,7 +83,7 @@ func (s *search) settle(ctx context.Context, followed, stale []pointer) error {
 		for _, p := range stale {
 			met[string(p.field)] = false
 		}
-		if !pause(ctx, wait) || wait == maxMovePause && time.Since(start) > movePatience {
+		if !clock.Sleep(ctx, wait) || wait == maxMovePause && time.Since(start) > movePatience {
 			return failure(ErrIncomplete, "a row of view %q is moving to another key", s.view.Name)
 		}
 		before, err := s.readState(ctx)

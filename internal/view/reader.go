@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sidingdb/siding/internal/clock"
 	"github.com/sidingdb/siding/internal/grid"
 	"github.com/sidingdb/siding/internal/resp"
 )
@@ -76,9 +77,11 @@ func (r *Reader) Run(ctx context.Context) {
 	var polling sync.WaitGroup
 	defer polling.Wait()
 	polling.Go(func() { r.positions.run(ctx) })
-	for pause(ctx, directoryInterval) {
+	for clock.Sleep(ctx, directoryInterval) {
 		// A read that needs a newer directory loads it too, and reports the failure.
-		_, _ = r.reload(ctx)
+		bounded, cancel := context.WithTimeout(ctx, directoryInterval)
+		_, _ = r.reload(bounded)
+		cancel()
 	}
 }
 
@@ -173,14 +176,4 @@ func (r *Reader) Ready(ctx context.Context, names []string) error {
 		}
 	}
 	return nil
-}
-
-// pause reports false if ctx ends before the time has passed.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

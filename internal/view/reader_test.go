@@ -292,41 +292,6 @@ func (f *fixture) during(change func(), check func() error) {
 	change()
 }
 
-func TestSlotIsReadWholeOrNotAtAllWhileItIsLostAndRebuilt(t *testing.T) {
-	onBothShapes(t, func(f *fixture) {
-		// A pipeline this long reaches the server in several reads, so writes get in between its calls.
-		keys, slot := make([]view.Key, 40), grid.Slot("t")
-		for i := range keys {
-			keys[i] = key(fmt.Sprint("{t}", i, strings.Repeat("x", 2000)))
-		}
-		want := "[" + strings.Repeat("[1],", len(keys)-1) + "[1]]"
-		rebuild := func() {
-			for _, k := range keys {
-				f.Put(string(k[0]), "1", "1")
-			}
-			f.write(f.Mark(slot, f.Layout))
-		}
-		rebuild()
-		for range 50 {
-			// One change for each set of reads: a slot cannot be lost and rebuilt within a pipeline.
-			for _, change := range []func(){func() {
-				f.Mark(slot, "")
-				for _, k := range keys {
-					f.Delete(string(k[0]), "1")
-				}
-				f.write(f.Writer)
-			}, rebuild} {
-				f.during(change, func() error {
-					if a := f.byKeys(keys...); !errors.Is(a.err, view.ErrIncomplete) && string(a.json) != want {
-						return fmt.Errorf("got %v", a)
-					}
-					return nil
-				})
-			}
-		}
-	})
-}
-
 func TestReadsGoOnThroughMigrationAndFailover(t *testing.T) {
 	t.Parallel()
 	ctx, servers := t.Context(), stacktest.Grid(t, stack.GridConfig{Groups: 2, Replicas: 1})

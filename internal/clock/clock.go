@@ -1,0 +1,17 @@
+// Package clock waits for time to pass.
+package clock
+
+import (
+	"context"
+	"time"
+)
+
+// Sleep waits for d. It reports false if ctx ends first.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
