@@ -103,3 +103,18 @@ func BenchmarkBacklog(b *testing.B) {
 		})
 	}
 }
+
+func BenchmarkDescribe(b *testing.B) {
+	for _, partitions := range []int{3, 1000} {
+		f := newFixture(b, trips, tripsView())
+		for i := 3; i < partitions; i++ {
+			f.exec(fmt.Sprintf("CREATE TABLE p%d PARTITION OF trips FOR VALUES FROM (%[1]d00) TO (%d00)", i, i+1))
+		}
+		f.start()
+		b.Run(fmt.Sprint(partitions, " partitions"), func(b *testing.B) {
+			for b.Loop() {
+				f.describe()
+			}
+		})
+	}
+}

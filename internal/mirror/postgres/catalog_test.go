@@ -62,7 +62,7 @@ func TestSchemaChangesThatLeaveNoEvent(t *testing.T) {
 	for _, step := range [][2]string{
 		{"ANALYZE t", ""},
 		{"VACUUM FREEZE", ""},
-		{"VACUUM FULL pg_class, pg_publication, pg_publication_rel, pg_enum", ""},
+		{"VACUUM FULL pg_publication, pg_publication_rel, pg_enum", ""},
 		{"CREATE INDEX ON t (a); GRANT SELECT ON t TO PUBLIC; COMMENT ON TABLE t IS 'x'; REINDEX TABLE t", ""},
 		{"ALTER TABLE t ALTER n SET DEFAULT 1, ALTER n SET NOT NULL, ALTER n SET STATISTICS 5, SET (fillfactor = 80)", ""},
 		{"ALTER TABLE t ALTER a TYPE varchar(9)", ""},

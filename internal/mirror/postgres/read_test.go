@@ -100,15 +100,16 @@ func TestReadWaitsOutATruncateAndNeverSeesAnEmptyTable(t *testing.T) {
 }
 
 func TestReadOutlastsTheRolesTimeOutsAndStopsWhenAsked(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, contacts+"; INSERT INTO contacts SELECT i, repeat('x', 500) FROM generate_series(1, 50000) i", contactsView())
 	database := f.db.Config().Database
 	for _, name := range f.texts("SELECT name FROM pg_settings WHERE name IN ('statement_timeout', 'transaction_timeout', 'idle_in_transaction_session_timeout', 'idle_session_timeout')") {
-		f.exec(fmt.Sprintf("ALTER DATABASE %s SET %s = '2s'", database, name))
+		f.exec(fmt.Sprintf("ALTER DATABASE %s SET %s = '5s'", database, name))
 	}
 	q, found := mirror.Query{Build: f.start().describe()[0].Build}, 0
 	f.must(f.session.Read(f.ctx, q, func(*mirror.Row) error {
 		if found++; found == 1 {
-			time.Sleep(2500 * time.Millisecond)
+			time.Sleep(5500 * time.Millisecond)
 		}
 		return nil
 	}))

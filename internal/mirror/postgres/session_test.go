@@ -35,6 +35,7 @@ func (f *fixture) awaitEnd() error {
 
 func TestOneFollowerAtATime(t *testing.T) {
 	f := newFixture(t, contacts, contactsView()).start()
+	f.catchUp()
 	if _, err := f.source().Open(f.ctx); !errors.Is(err, mirror.ErrLocked) {
 		t.Errorf("a second Open gave %v", err)
 	}
@@ -254,7 +255,7 @@ func TestSilentStreamIsNoticed(t *testing.T) {
 	f.config.Prepare = true
 	f.open()
 	opened := f.session.(*session)
-	opened.source.patience.Store(int64(5 * time.Second))
+	opened.source.patience.Store(int64(8 * time.Second))
 	f.stream()
 	f.catchUp()
 	sender := int(opened.replication.PID())

@@ -67,7 +67,8 @@ type leaf struct {
 	BornEmpty bool
 	// OwnExpression says that it computes a generated column that the log lacks in its own way.
 	OwnExpression bool
-	Rows          int64
+	// Rows is the planner's figure unless the table has far outgrown it.
+	Rows int64
 }
 
 // tableQuery walks pg_inherits itself because pg_partition_tree would queue for a lock on each
@@ -117,7 +118,7 @@ SELECT json_build_object(
 		'ownExpression', EXISTS (SELECT FROM columns p, pg_attribute a, pg_attrdef d
 			WHERE p.expression IS NOT NULL AND (a.attrelid, a.attname) = (c.oid, p.attname)
 				AND (d.adrelid, d.adnum) = (c.oid, a.attnum) AND pg_get_expr(d.adbin, d.adrelid) <> p.expression),
-		'rows', greatest(c.reltuples::int8, pg_stat_get_live_tuples(c.oid))
+		'rows', CASE WHEN pg_stat_get_live_tuples(c.oid) > 3 * c.reltuples THEN pg_stat_get_live_tuples(c.oid) ELSE c.reltuples::int8 END
 	) ORDER BY c.oid) FROM tree JOIN pg_class c USING (oid) WHERE kind <> 'p')
 )
 FROM root LEFT JOIN pg_publication_rel entry ON entry.prrelid = root.oid AND entry.prpubid = $2`
