@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/sidingdb/siding/internal/clock"
 )
 
 const (
@@ -175,8 +177,8 @@ func (s *Source) Prepare(ctx context.Context) error {
 			if attempt == lockAttempts {
 				return struct{}{}, fmt.Errorf("%w; a long transaction holds the table, so try again when it has ended", err)
 			}
-			if err := sleep(ctx, lockPause); err != nil {
-				return struct{}{}, err
+			if !clock.Sleep(ctx, lockPause) {
+				return struct{}{}, context.Cause(ctx)
 			}
 		}
 	})

@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
 
+	"github.com/sidingdb/siding/internal/clock"
 	"github.com/sidingdb/siding/internal/mirror"
 )
 
@@ -71,7 +72,7 @@ func (s *session) setStreaming(streaming bool) {
 }
 
 func (s *session) everyHeartbeat(f func() error) {
-	for sleep(s.alive, heartbeat) == nil {
+	for clock.Sleep(s.alive, heartbeat) {
 		if err := f(); err != nil {
 			s.end(err)
 		}
