@@ -11,8 +11,8 @@ import (
 	"testing"
 )
 
+// This test runs alone, because the demo takes the usual ports, which init probes.
 func TestEveryLineThatTheDemoPrintsWorks(t *testing.T) {
-	t.Parallel()
 	dir := t.TempDir()
 	d, err := startDaemon(dir, nil, filepath.Join(dir, "demo.log"), "demo", "--rows", "2000")
 	if err != nil {

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -30,11 +31,11 @@ func startConsole(ctx context.Context, n *Node) (service, error) {
 			return service{}, err
 		}
 	}
-	if c.Listen == "" {
+	l, err := new(net.ListenConfig).Listen(ctx, "tcp", cmp.Or(c.Listen, config.DefaultConsole))
+	if err != nil && c.Listen == "" {
 		// Commands find the console by its record, so any port will do.
-		c.Listen = config.UsualOrAny(config.DefaultConsole)
+		l, err = new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 	}
-	l, err := new(net.ListenConfig).Listen(ctx, "tcp", c.Listen)
 	if err != nil {
 		return service{}, listenError(err, "console.listen")
 	}
