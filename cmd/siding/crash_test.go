@@ -47,8 +47,8 @@ type crashSite struct {
 	runs        int
 }
 
-func TestKillsAtRandomMomentsLoseNothing(t *testing.T) {
-	t.Parallel()
+// newCrashSite returns a site with a table of contacts, and a connection to its database.
+func newCrashSite(t *testing.T) (*crashSite, *pgx.Conn) {
 	server, err := postgres()
 	if err != nil {
 		t.Fatal(err)
@@ -57,14 +57,19 @@ func TestKillsAtRandomMomentsLoseNothing(t *testing.T) {
 	t.Cleanup(func() { s.must(killLocalGrid(s.dir)) })
 	db, err := pgx.Connect(t.Context(), s.source)
 	s.must(err)
-	defer db.Close(context.Background())
+	t.Cleanup(func() { _ = db.Close(context.Background()) })
 	_, err = db.Exec(t.Context(), fmt.Sprintf(`
 		CREATE TABLE contacts (id int PRIMARY KEY, username text, id_no text, balance numeric, note text, at timestamptz);
 		ALTER TABLE contacts ALTER note SET STORAGE EXTERNAL;
 		INSERT INTO contacts SELECT i, 'user' || i %% 2500, 'N' || i %% 9000, i / 7.0, repeat('n', (i %% 100 = 0)::int * 3000), now()
 		FROM generate_series(1, %d) i`, crashRows))
 	s.must(err)
+	return s, db
+}
 
+func TestKillsAtRandomMomentsLoseNothing(t *testing.T) {
+	t.Parallel()
+	s, db := newCrashSite(t)
 	writing, stopWriting := context.WithCancel(t.Context())
 	var writer errgroup.Group
 	writer.Go(func() error { return writeAtRandom(writing, db, rand.New(rand.NewPCG(*seed, 1))) })
@@ -111,12 +116,16 @@ func (s *crashSite) must(err error) {
 	}
 }
 
-func (s *crashSite) start(loadRate int) *daemon {
+func (s *crashSite) configure(loadRate int) {
 	file := filepath.Join(s.dir, "siding.yaml")
 	s.must(os.WriteFile(file, fmt.Appendf(nil, crashConfig, s.source, loadRate), 0o600))
 	var err error
 	s.config, err = config.Load(file)
 	s.must(err)
+}
+
+func (s *crashSite) start(loadRate int) *daemon {
+	s.configure(loadRate)
 	s.runs++
 	d, err := startDaemon(s.dir, nil, filepath.Join(s.dir, fmt.Sprintf("%d.log", s.runs)), "up", "--prepare")
 	s.must(err)

@@ -80,8 +80,14 @@ func startDaemon(dir string, env []string, logFile string, args ...string) (*dae
 		return nil, err
 	}
 	defer log.Close()
-	d := &daemon{cmd: exec.Command("siding", args...), file: logFile, ended: make(chan struct{})}
-	d.cmd.Dir, d.cmd.Env, d.cmd.Stdout, d.cmd.Stderr = dir, append(os.Environ(), env...), log, log
+	cmd := exec.Command("siding", args...)
+	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = dir, append(os.Environ(), env...), log, log
+	return launch(cmd, logFile)
+}
+
+// launch starts a command whose output ends up in logFile.
+func launch(cmd *exec.Cmd, logFile string) (*daemon, error) {
+	d := &daemon{cmd: cmd, file: logFile, ended: make(chan struct{})}
 	if err := d.cmd.Start(); err != nil {
 		return nil, err
 	}
@@ -97,20 +103,28 @@ func (d *daemon) log() string {
 	return string(text)
 }
 
+func (d *daemon) hasEnded() bool {
+	select {
+	case <-d.ended:
+		return true
+	default:
+		return false
+	}
+}
+
 func (d *daemon) awaitLog(pattern string) error {
 	want := regexp.MustCompile(pattern)
 	return await(func() error {
-		select {
-		case <-d.ended:
-			if !want.MatchString(d.log()) {
-				return endedError{fmt.Errorf("siding ended without printing %q:\n%s", pattern, d.log())}
-			}
-		default:
-			if !want.MatchString(d.log()) {
-				return fmt.Errorf("siding did not print %q:\n%s", pattern, d.log())
-			}
+		ended := d.hasEnded()
+		log := d.log()
+		if want.MatchString(log) {
+			return nil
 		}
-		return nil
+		err := fmt.Errorf("siding did not print %q:\n%s", pattern, log)
+		if ended {
+			return endedError{err}
+		}
+		return err
 	})
 }
 

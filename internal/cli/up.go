@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"log/slog"
 	"slices"
 	"strings"
 
@@ -10,7 +9,6 @@ import (
 
 	"github.com/sidingdb/siding/internal/admin"
 	"github.com/sidingdb/siding/internal/config"
-	"github.com/sidingdb/siding/internal/mirror/postgres"
 	"github.com/sidingdb/siding/internal/node"
 )
 
@@ -68,54 +66,3 @@ func (a *app) up(ctx context.Context, c *config.Config, asked []string, prepare 
 	return node.Run(ctx, o)
 }
 
-// preflight prepares the source if asked, and reports what keeps the mirror from starting.
-//
-// A first start is strict, since a person is watching. Once the system has run, a restart must not
-// turn a partial failure into a whole one: a source that is away, or one view's fault, is left to
-// the mirror, which waits or stops that view alone.
-func (a *app) preflight(ctx context.Context, c *config.Config, prepare, restart bool, log *slog.Logger) error {
-	source, err := node.Source(c, prepare, log)
-	if err != nil {
-		return usageError{err}
-	}
-	var all findings
-	if all, err = source.Check(ctx); err != nil && restart && ctx.Err() == nil {
-		log.Warn("starting without the source", "error", err)
-		return nil
-	} else if err != nil {
-		return err
-	}
-	// A slot shows that the system has run, perhaps on another host. If it cannot be read, a finding says why.
-	slot, _ := source.Slot(ctx)
-	established := restart || slot.Name != ""
-
-	var room *gridRoom
-	if !established {
-		var ofGrid findings
-		ofGrid, room = checkGrid(ctx, c)
-		all = append(all, ofGrid...)
-	}
-	if prepare {
-		all = slices.DeleteFunc(all, func(f postgres.Finding) bool { return f.Preparable })
-	}
-	failures := all.at(postgres.Failed)
-	if slices.ContainsFunc(failures, func(f postgres.Finding) bool { return !established || f.View == "" }) {
-		return a.reportFindings(failures)
-	}
-	if prepare {
-		// The mirror keeps trying a table that is busy, while the others stream.
-		if err := source.Prepare(ctx); err != nil && (!established || ctx.Err() != nil) {
-			return err
-		}
-	}
-	if !established {
-		// Sizes are estimates, which must not have the last word.
-		all = append(all, checkRoom(ctx, c, source, room)...)
-	}
-	for _, f := range all {
-		if f.Level != postgres.OK {
-			log.Warn(f.Detail, "check", f.Name, "fix", f.Fix)
-		}
-	}
-	return nil
-}
