@@ -46,14 +46,14 @@ type simTransaction []simChange
 type simSource struct {
 	rows map[int]simRow
 	// past holds the table as it was a few transactions ago.
-	past           []map[int]simRow
-	log            []simTransaction
-	version        int
-	shape, build   int
-	acknowledged   uint64
-	delivered      uint64
-	gap            string
-	holder         *simSession
+	past         []map[int]simRow
+	log          []simTransaction
+	version      int
+	shape, build int
+	acknowledged uint64
+	delivered    uint64
+	gap          string
+	holder       *simSession
 }
 
 func (s *simSource) end() uint64 { return uint64(len(s.log)) + 1 }

@@ -65,6 +65,7 @@ type world struct {
 	faults   faults
 	sabotage sabotage
 	dir      string
+	window   Window
 	running  sync.WaitGroup
 
 	mu                     sync.Mutex
@@ -124,7 +125,7 @@ func (w *world) start(ctx context.Context, n int) {
 	p := &process{world: w}
 	ctx, p.kill = context.WithCancel(ctx)
 	p.mirror = New(Config{
-		Name: "main", Source: p, Views: []view.Definition{{Name: "v"}}, SpillDir: w.dir,
+		Name: "main", Source: p, Views: []view.Definition{{Name: "v"}}, SpillDir: w.dir, FullCheck: w.window,
 		RollingShare: 0.5, RollingPeriod: 2 * time.Second, Log: slog.New(slog.DiscardHandler),
 	})
 	p.mirror.connect = func(context.Context) (gridStore, error) { return simGrid{p}, nil }
@@ -211,7 +212,9 @@ func (w *world) misfortune(ctx context.Context) {
 		{crashes, func() { s.holder = nil }},
 		{delays, func() { w.streamStalledUntil = time.Now().Add(w.upTo(3 * time.Second)) }},
 		{requests, func() { ask(func() error { return p.mirror.Reload(ctx, "v") }) }},
-		{requests, func() { ask(func() error { return p.mirror.Refresh(ctx, "v", [][]byte{[]byte("big"), []byte("ann")}) }) }},
+		{requests, func() {
+			ask(func() error { return p.mirror.Refresh(ctx, "v", [][]byte{[]byte("big"), []byte("ann")}) })
+		}},
 		{requests, func() { ask(func() error { _, err := p.mirror.Verify(ctx, "v", true); return err }) }},
 		{failovers, func() { w.grid.copyGroup(&w.replicas, group) }},
 		{failovers, func() { w.replicas.copyGroup(&w.grid, group) }},
@@ -268,23 +271,25 @@ func (w *world) tamper() {
 	}
 }
 
+func newWorld(dir string, seed int, f faults, s sabotage) *world {
+	w := &world{faults: f, sabotage: s, dir: dir, random: rand.New(rand.NewPCG(uint64(seed), uint64(f))), versions: map[[2]string]int{}}
+	w.source = simSource{rows: map[int]simRow{}, acknowledged: 1}
+	for id := range anchors {
+		w.source.rows[id] = simRow{id: id, key: w.pick("ann", "big", "rock"), lookup: "x"}
+	}
+	for group := range simGroups {
+		w.restore(&simData{}, group)
+	}
+	return w
+}
+
 // simulate runs one world, and returns the first thing that it found wrong.
 func simulate(t *testing.T, seed int, f faults, s sabotage) (failure string) {
 	dir := t.TempDir()
 	synctest.Test(t, func(t *testing.T) {
 		ctx, stop := context.WithCancel(t.Context())
-		w := &world{faults: f, sabotage: s, dir: dir, random: rand.New(rand.NewPCG(uint64(seed), uint64(f))), versions: map[[2]string]int{}}
-		w.locked(func() {
-			w.source = simSource{rows: map[int]simRow{}, acknowledged: 1}
-			for id := range anchors {
-				w.source.rows[id] = simRow{id: id, key: w.pick("ann", "big", "rock"), lookup: "x"}
-			}
-			for group := range simGroups {
-				w.restore(&simData{}, group)
-			}
-			w.start(ctx, 0)
-			w.start(ctx, 1)
-		})
+		w := newWorld(dir, seed, f, s)
+		w.locked(func() { w.start(ctx, 0); w.start(ctx, 1) })
 		for range 500 {
 			var pause time.Duration
 			w.locked(func() {

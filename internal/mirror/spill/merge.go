@@ -2,7 +2,6 @@ package spill
 
 import (
 	"bytes"
-	"math"
 	"slices"
 )
 
@@ -10,7 +9,7 @@ import (
 const (
 	mergeMemory = 16 << 20
 	minReadSize = 16 << 10
-	maxReadSize = 128 << 10
+	maxReadSize = 64 << 10
 )
 
 // A cursor reads one sorted run.
@@ -36,9 +35,7 @@ func (s *Sorter) Each(visit func(*Record) error) error {
 		return written.err
 	}
 	// The last run need not go to disk.
-	last := &cursor{}
-	s.filling.out = written.data
-	_ = s.filling.emit(math.MaxInt, func(sorted []byte) error { last.unread = sorted; return nil })
+	last := &cursor{unread: s.filling.arrange()}
 	s.filling = nil
 
 	cursors := []*cursor{last}

@@ -12,11 +12,10 @@ const (
 	// does not need too many read buffers for its merge.
 	firstRunSize = 4 << 20
 	maxRunSize   = 32 << 20
-	writeSize    = 256 << 10
 
-	// An entry of a run's index is the record's rank above its offset. The rank is the slot above
+	// An entry of a run's index is the record's rank above its number. The rank is the slot above
 	// a hash of the key: sorting by it groups keys without comparing them, except on a tie.
-	offsetBits = 26
+	numberBits = 26
 	hashBits   = 24
 )
 
@@ -34,9 +33,10 @@ type Sorter struct {
 
 // A run is as many records as are sorted at once.
 type run struct {
-	data           []byte
+	data, sorted   []byte
 	index, scratch []uint64
-	out            []byte
+	// starts says where in data each record starts, and places where it goes in sorted.
+	starts, places []uint32
 	err            error
 }
 
@@ -59,7 +59,8 @@ func (s *Sorter) Add(r *Record) error {
 		}
 	}
 	run := s.filling
-	run.index = append(run.index, s.rank(r)<<offsetBits|uint64(len(run.data)))
+	run.index = append(run.index, s.rank(r)<<numberBits|uint64(len(run.index)))
+	run.starts = append(run.starts, uint32(len(run.data)))
 	run.data = r.appendTo(run.data)
 	return nil
 }
@@ -74,7 +75,7 @@ func (s *Sorter) spill() error {
 	if len(s.runs)%64 == 63 {
 		s.runSize = min(2*s.runSize, maxRunSize)
 	}
-	next.data, next.index = slices.Grow(next.data[:0], s.runSize), next.index[:0]
+	next.data, next.index, next.starts = slices.Grow(next.data[:0], s.runSize), next.index[:0], next.starts[:0]
 	full := s.filling
 	s.filling = next
 	go func() {
@@ -86,34 +87,33 @@ func (s *Sorter) spill() error {
 
 func (s *Sorter) write(r *run) error {
 	from := s.file.size
-	if err := r.emit(writeSize, s.file.write); err != nil {
+	if err := s.file.write(r.arrange()); err != nil {
 		return err
 	}
 	s.runs = append(s.runs, extent{from, s.file.size})
 	return nil
 }
 
-// emit passes the run's records in order to write, in blocks of about the given size.
-func (r *run) emit(size int, write func([]byte) error) error {
+// arrange returns the run's records in order. It reads them in turn and writes each to its place,
+// since a scattered write, unlike a scattered read, does not stall the processor.
+func (r *run) arrange() []byte {
 	r.sort()
-	r.out = r.out[:0]
+	r.starts = append(r.starts, uint32(len(r.data)))
+	r.places = slices.Grow(r.places[:0], len(r.index))[:len(r.index)]
+	var place uint32
 	for _, entry := range r.index {
-		record := r.record(entry)
-		_, _, n := bounds(record)
-		if r.out = append(r.out, record[:n]...); len(r.out) >= size {
-			if err := write(r.out); err != nil {
-				return err
-			}
-			r.out = r.out[:0]
-		}
+		n := entry % (1 << numberBits)
+		r.places[n], place = place, place+r.starts[n+1]-r.starts[n]
 	}
-	return write(r.out)
+	r.sorted = slices.Grow(r.sorted[:0], cap(r.data))[:len(r.data)]
+	for n, place := range r.places {
+		copy(r.sorted[place:], r.data[r.starts[n]:r.starts[n+1]])
+	}
+	return r.sorted
 }
 
-func (r *run) record(entry uint64) []byte { return r.data[entry&(1<<offsetBits-1):] }
-
 func (r *run) key(entry uint64) []byte {
-	record := r.record(entry)
+	record := r.data[r.starts[entry%(1<<numberBits)]:]
 	end, _, _ := bounds(record)
 	return record[headerSize:end]
 }
@@ -122,7 +122,7 @@ func (r *run) key(entry uint64) []byte {
 func (r *run) sort() {
 	const digitBits = 10
 	r.scratch = slices.Grow(r.scratch[:0], len(r.index))[:len(r.index)]
-	for shift := offsetBits; shift < 64; shift += digitBits {
+	for shift := numberBits; shift < 64; shift += digitBits {
 		var starts [1 << digitBits]int
 		for _, entry := range r.index {
 			starts[entry>>shift%(1<<digitBits)]++
@@ -139,7 +139,7 @@ func (r *run) sort() {
 		r.index, r.scratch = r.scratch, r.index
 	}
 	for from, to := 0, 1; from < len(r.index); from, to = to, to+1 {
-		for to < len(r.index) && r.index[to]>>offsetBits == r.index[from]>>offsetBits {
+		for to < len(r.index) && r.index[to]>>numberBits == r.index[from]>>numberBits {
 			to++
 		}
 		if to-from > 1 {

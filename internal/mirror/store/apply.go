@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 
@@ -95,26 +96,44 @@ const shipmentSize = 128 << 10
 // Apply makes the calls, which must be for different slots, in no particular order. After an error
 // any of them may have taken effect, or may yet. One Apply may run at a time.
 func (s *Store) Apply(ctx context.Context, calls []Call) error {
-	var shipments errgroup.Group
-	var err error
-	for n := 0; len(calls) > 0; n++ {
-		if n == len(s.encoders) {
-			s.encoders = append(s.encoders, &encoder{})
-		}
-		e := s.encoders[n]
-		e.reset()
-		taken := 0
-		for ; taken < len(calls) && len(e.out) < shipmentSize; taken++ {
-			e.add(&calls[taken], s.slotKeys[calls[taken].Slot])
-		}
-		shipment := e.finish()
-		if calls = calls[taken:]; len(calls) > 0 {
-			shipments.Go(func() error { return s.ship(ctx, shipment) })
+	var bulk []*Call
+	scripted := make([]*Call, 0, len(calls))
+	for i := range calls {
+		if c := &calls[i]; c.bulk() {
+			bulk = append(bulk, c)
 		} else {
-			err = s.ship(ctx, shipment)
+			scripted = append(scripted, c)
 		}
 	}
-	if earlier := shipments.Wait(); earlier != nil {
+	if len(bulk) > 0 && s.restores {
+		var err error
+		if bulk, err = s.transact(ctx, bulk); err != nil {
+			return err
+		}
+	}
+	err := s.runScript(ctx, append(scripted, bulk...))
+	s.restores = s.restores || err == nil && slices.ContainsFunc(bulk, func(c *Call) bool { return dumpable(c.Ops[0].Fields) })
+	return err
+}
+
+func (s *Store) runScript(ctx context.Context, calls []*Call) error {
+	var shipping errgroup.Group
+	var err error
+	for n := 0; len(calls) > 0; n++ {
+		if n == len(s.shipments) {
+			s.shipments = append(s.shipments, &shipment{})
+		}
+		next := s.shipments[n]
+		for next.reset(); len(calls) > 0 && len(next.out) < shipmentSize; calls = calls[1:] {
+			next.add(calls[0], s.slotKeys[calls[0].Slot])
+		}
+		if requests := next.finish(); len(calls) > 0 {
+			shipping.Go(func() error { return s.ship(ctx, requests) })
+		} else {
+			err = s.ship(ctx, requests)
+		}
+	}
+	if earlier := shipping.Wait(); earlier != nil {
 		return earlier
 	}
 	return err

@@ -6,98 +6,158 @@ import (
 	"github.com/sidingdb/siding/internal/view"
 )
 
-// keptSize is the largest buffer that an encoder keeps after use.
+// A verb is one of the commands that calls are made of, under its letter in apply.lua.
+type verb byte
+
+const (
+	hset    verb = 'S'
+	hdel    verb = 'D'
+	unlink  verb = 'U'
+	restore verb = 'R'
+	// rename gives its key the name of the step before, which unlinks that.
+	rename verb = 'N'
+)
+
+// A step is one command. It has one field for hset and hdel, and all of the hash's for restore.
+type step struct {
+	verb   verb
+	key    []byte
+	fields []Field
+}
+
+// appendSteps appends the commands that a call stands for, but for the change of state.
+func appendSteps(steps []step, c *Call, slotKey []byte) []step {
+	each := func(v verb, key []byte, fields ...Field) {
+		for i := range fields {
+			steps = append(steps, step{v, key, fields[i : i+1]})
+		}
+	}
+	for i := range c.Ops {
+		switch op := &c.Ops[i]; {
+		case op.Action == Put:
+			each(hset, op.Key, op.Fields...)
+		case op.Action == Delete:
+			each(hdel, op.Key, op.Fields...)
+		case op.Action == Adopt:
+			steps = append(steps, step{verb: unlink, key: op.Key}, step{verb: rename, key: op.From})
+		case dumpable(op.Fields):
+			steps = append(steps, step{restore, op.Key, op.Fields})
+		default:
+			steps = append(steps, step{verb: unlink, key: op.Key})
+			each(hset, op.Key, op.Fields...)
+		}
+	}
+	if c.Generation != "" {
+		each(hset, slotKey, Field{[]byte(generationField), []byte(c.Generation)})
+	}
+	for _, m := range c.Marks {
+		v := hset
+		if m.Remove {
+			v = hdel
+		}
+		each(v, slotKey, Field{[]byte(view.MarkField(m.View)), []byte(m.Mark)})
+	}
+	return steps
+}
+
+// dataCount returns how many arguments appendData appends.
+func (s *step) dataCount() int {
+	switch s.verb {
+	case hset:
+		return 2
+	case hdel, restore:
+		return 1
+	default:
+		return 0
+	}
+}
+
+func (s *step) appendData(dst []byte) []byte {
+	switch s.verb {
+	case hset:
+		return resp.AppendBulk(resp.AppendBulk(dst, s.fields[0].Name), s.fields[0].Value)
+	case hdel:
+		return resp.AppendBulk(dst, s.fields[0].Name)
+	case restore:
+		return appendDump(dst, s.fields)
+	default:
+		return dst
+	}
+}
+
+// appendCommands appends the steps as commands of their own.
+func appendCommands(dst []byte, steps []step) []byte {
+	begin := func(words int, name string, key []byte) []byte {
+		return resp.AppendBulk(resp.AppendBulk(resp.AppendArray(dst, words), name), key)
+	}
+	for i := range steps {
+		switch s := &steps[i]; s.verb {
+		case hset:
+			dst = s.appendData(begin(4, "HSET", s.key))
+		case hdel:
+			dst = s.appendData(begin(3, "HDEL", s.key))
+		case unlink:
+			dst = begin(2, "UNLINK", s.key)
+		case restore:
+			dst = resp.AppendBulk(s.appendData(resp.AppendBulk(begin(5, "RESTORE", s.key), "0")), "REPLACE")
+		case rename:
+			dst = resp.AppendBulk(begin(3, "RENAME", s.key), steps[i-1].key)
+		}
+	}
+	return dst
+}
+
+// keptSize is the largest buffer that is kept after use.
 const keptSize = 4 * shipmentSize
 
-// An encoder turns calls into requests that run apply.lua.
-type encoder struct {
+// A shipment is some calls, as requests that run apply.lua.
+type shipment struct {
 	out      []byte
 	ends     []int
 	requests []grid.Call
 
-	// The parts of the call being encoded.
-	plan, keys, args []byte
-	argCount         int
+	steps []step
+	plan  []byte
 }
 
-func (e *encoder) reset() {
-	if cap(e.out) > keptSize {
-		*e = encoder{}
+func (s *shipment) reset() {
+	if cap(s.out) > keptSize {
+		*s = shipment{}
 	}
-	e.out, e.ends, e.requests = e.out[:0], e.ends[:0], e.requests[:0]
+	s.out, s.ends, s.requests = s.out[:0], s.ends[:0], s.requests[:0]
 }
 
-func (e *encoder) add(c *Call, slotKey []byte) {
-	e.plan, e.keys, e.args, e.argCount = e.plan[:0], e.keys[:0], e.args[:0], 0
-	for i := range c.Ops {
-		e.op(&c.Ops[i])
+func (s *shipment) add(c *Call, slotKey []byte) {
+	s.steps, s.plan = appendSteps(s.steps[:0], c, slotKey), s.plan[:0]
+	words := 7 + len(s.steps)
+	for i := range s.steps {
+		s.plan, words = append(s.plan, byte(s.steps[i].verb)), words+s.steps[i].dataCount()
 	}
-	if c.Generation != "" {
-		e.step('S', slotKey, []byte(generationField), []byte(c.Generation))
+	out := resp.AppendBulk(resp.AppendBulk(resp.AppendArray(s.out, words), "EVALSHA"), scriptName)
+	out = resp.AppendBulk(resp.AppendBulkInt(out, int64(1+len(s.steps))), slotKey)
+	for i := range s.steps {
+		out = resp.AppendBulk(out, s.steps[i].key)
 	}
-	for _, m := range c.Marks {
-		if field := []byte(view.MarkField(m.View)); m.Remove {
-			e.step('D', slotKey, field)
-		} else {
-			e.step('S', slotKey, field, []byte(m.Mark))
-		}
+	out = resp.AppendBulk(resp.AppendBulk(resp.AppendBulk(out, c.Expect), c.Next), s.plan)
+	for i := range s.steps {
+		out = s.steps[i].appendData(out)
 	}
+	s.out, s.ends = out, append(s.ends, len(out))
+	clear(s.steps)
 
-	out := resp.AppendArray(e.out, 7+len(e.plan)+e.argCount)
-	out = resp.AppendBulk(resp.AppendBulk(out, "EVALSHA"), scriptName)
-	out = resp.AppendBulk(resp.AppendBulkInt(out, int64(1+len(e.plan))), slotKey)
-	out = append(out, e.keys...)
-	out = resp.AppendBulk(resp.AppendBulk(resp.AppendBulk(out, c.Expect), c.Next), e.plan)
-	e.out = append(out, e.args...)
-	e.ends = append(e.ends, len(e.out))
-
-	if n := len(e.requests); n < cap(e.requests) {
-		e.requests = e.requests[:n+1] // This keeps the capacity of its reply.
+	if n := len(s.requests); n < cap(s.requests) {
+		s.requests = s.requests[:n+1] // This keeps the capacity of its reply.
 	} else {
-		e.requests = append(e.requests, grid.Call{})
+		s.requests = append(s.requests, grid.Call{})
 	}
-	e.requests[len(e.requests)-1].Slot = c.Slot
-}
-
-func (e *encoder) op(op *Op) {
-	switch op.Action {
-	case Put:
-		for _, f := range op.Fields {
-			e.step('S', op.Key, f.Name, f.Value)
-		}
-	case Delete:
-		for _, f := range op.Fields {
-			e.step('D', op.Key, f.Name)
-		}
-	case Replace:
-		if !dumpable(op.Fields) {
-			e.step('U', op.Key)
-			e.op(&Op{Action: Put, Key: op.Key, Fields: op.Fields})
-			return
-		}
-		e.step('R', op.Key)
-		e.args = appendDump(e.args, op.Fields)
-		e.argCount++
-	case Adopt:
-		e.step('U', op.Key)
-		e.step('N', op.From)
-	}
-}
-
-func (e *encoder) step(letter byte, key []byte, args ...[]byte) {
-	e.plan = append(e.plan, letter)
-	e.keys = resp.AppendBulk(e.keys, key)
-	for _, arg := range args {
-		e.args = resp.AppendBulk(e.args, arg)
-	}
-	e.argCount += len(args)
+	s.requests[len(s.requests)-1].Slot = c.Slot
 }
 
 // finish returns the requests, which are valid until reset.
-func (e *encoder) finish() []grid.Call {
+func (s *shipment) finish() []grid.Call {
 	from := 0
-	for i, to := range e.ends {
-		e.requests[i].Request, from = e.out[from:to], to
+	for i, to := range s.ends {
+		s.requests[i].Request, from = s.out[from:to], to
 	}
-	return e.requests
+	return s.requests
 }

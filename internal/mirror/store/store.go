@@ -22,8 +22,12 @@ type Store struct {
 	// and holds up whatever is sent behind it.
 	writer *grid.Client
 	reader *grid.Client
-	// encoders are reused by Apply.
-	encoders []*encoder
+	// The fields below belong to Apply.
+	options   grid.Options
+	shipments []*shipment
+	lanes     map[string]*[lanesPerGroup]lane
+	// restores says that a script, which unlike a transaction stops at an error, has had dumps accepted.
+	restores bool
 }
 
 // Open connects to the grid.
@@ -37,7 +41,7 @@ func Open(ctx context.Context, options grid.Options, source string) (*Store, err
 		writer.Close()
 		return nil, err
 	}
-	s := &Store{source: source, writer: writer, reader: reader, slotKeys: make([][]byte, grid.Slots)}
+	s := &Store{source: source, writer: writer, reader: reader, slotKeys: make([][]byte, grid.Slots), options: options, lanes: map[string]*[lanesPerGroup]lane{}}
 	for slot := range s.slotKeys {
 		s.slotKeys[slot] = []byte(view.SlotKey(grid.Tag(slot), source))
 	}
@@ -48,6 +52,11 @@ func Open(ctx context.Context, options grid.Options, source string) (*Store, err
 func (s *Store) Close() {
 	s.writer.Close()
 	s.reader.Close()
+	for _, lanes := range s.lanes {
+		for i := range lanes {
+			lanes[i].close()
+		}
+	}
 }
 
 // Slots returns the number of hash slots.
