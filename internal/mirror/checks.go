@@ -10,6 +10,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/sidingdb/siding/internal/clock"
 )
 
 const (
@@ -110,7 +112,7 @@ func (s *session) checkSample(ctx context.Context, v *mirrored, deadline time.Ti
 			return
 		}
 		v.shown.setFailure("run the rolling check", err)
-		sleep(ctx, rollingRest*took)
+		clock.Sleep(ctx, rollingRest*took)
 	}
 }
 
@@ -167,8 +169,8 @@ type Window struct{ From, To time.Duration }
 
 // next returns the first opening of the window that has not closed by now.
 func (w Window) next(now time.Time) (opens, closes time.Time) {
-	at := func(day int, clock time.Duration) time.Time {
-		return time.Date(now.Year(), now.Month(), now.Day()+day, 0, 0, int(clock.Seconds()), 0, now.Location())
+	at := func(day int, offset time.Duration) time.Time {
+		return time.Date(now.Year(), now.Month(), now.Day()+day, 0, 0, int(offset.Seconds()), 0, now.Location())
 	}
 	for day := -1; ; day++ {
 		opens, closes = at(day, w.From), at(day, w.To)
@@ -185,7 +187,7 @@ func (w Window) next(now time.Time) (opens, closes time.Time) {
 func (s *session) checkDaily(ctx context.Context) {
 	window := s.config.FullCheck
 	// The clock is read afresh each minute, since it may be set or the host may sleep.
-	for window.From != window.To && sleep(ctx, time.Minute) {
+	for window.From != window.To && clock.Sleep(ctx, time.Minute) {
 		opens, closes := window.next(time.Now())
 		if time.Now().Before(opens) || opens.Equal(s.checked) {
 			continue

@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"time"
 
+	"github.com/sidingdb/siding/internal/clock"
 	"github.com/sidingdb/siding/internal/view"
 )
 
@@ -69,12 +70,12 @@ func (s *session) watchTables(ctx context.Context) {
 				return nil
 			})
 		})
-		sleep(ctx, minPause)
+		clock.Sleep(ctx, minPause)
 	}
 }
 
 func (s *session) watchLog(ctx context.Context) {
-	for ok := true; ok; ok = sleep(ctx, logInterval) {
+	for ok := true; ok; ok = clock.Sleep(ctx, logInterval) {
 		s.attempt(ctx, "read the source's position", func(ctx context.Context) error {
 			log, err := s.source.Log(ctx)
 			if err == nil {
@@ -104,7 +105,7 @@ func (s *session) acknowledge(ctx context.Context) {
 // announce tells readers how far the grid has the log. It speaks only when the applier does, so
 // the announcement lapses while the applier is held back.
 func (s *session) announce(ctx context.Context) {
-	for ok := true; ok; ok = sleep(ctx, announcePause) {
+	for ok := true; ok; ok = clock.Sleep(ctx, announcePause) {
 		commit := s.applier.applied.Load()
 		s.board.applied.Store(commit)
 		s.attempt(ctx, "announce the position", func(ctx context.Context) error {

@@ -16,6 +16,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/time/rate"
 
+	"github.com/sidingdb/siding/internal/clock"
 	"github.com/sidingdb/siding/internal/grid"
 	"github.com/sidingdb/siding/internal/mirror/store"
 	"github.com/sidingdb/siding/internal/view"
@@ -135,7 +136,7 @@ func (m *Mirror) Run(ctx context.Context) error {
 		}
 		if errors.Is(err, ErrLocked) {
 			m.board.setPhase(Standby, nil)
-			sleep(ctx, standbyInterval)
+			clock.Sleep(ctx, standbyInterval)
 			continue
 		}
 		m.board.setPhase(HeldBack, err)

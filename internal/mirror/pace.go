@@ -3,6 +3,8 @@ package mirror
 import (
 	"context"
 	"time"
+
+	"github.com/sidingdb/siding/internal/clock"
 )
 
 // The pauses between attempts double from minPause, which nobody notices, up to maxPause, which
@@ -18,16 +20,7 @@ type backoff struct{ last time.Duration }
 // wait pauses for longer than the last time, and reports whether ctx is still live.
 func (b *backoff) wait(ctx context.Context) bool {
 	b.last = min(max(2*b.last, minPause), maxPause)
-	return sleep(ctx, b.last)
-}
-
-// sleep pauses, and reports whether ctx is still live.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err() == nil
+	return clock.Sleep(ctx, b.last)
 }
 
 // await waits for a value or the closing of a channel.

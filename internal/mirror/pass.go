@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sidingdb/siding/internal/clock"
 	"github.com/sidingdb/siding/internal/mirror/spill"
 	"github.com/sidingdb/siding/internal/view"
 )
@@ -201,7 +202,7 @@ func (p *pass) readSource(ctx context.Context) error {
 			return nil
 		}
 		if count(); p.limiter != nil && p.scope.keys == nil {
-			sleep(ctx, p.limiter.ReserveN(time.Now(), step).Delay())
+			clock.Sleep(ctx, p.limiter.ReserveN(time.Now(), step).Delay())
 		}
 		return ctx.Err()
 	})

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/sidingdb/siding/internal/clock"
 	"github.com/sidingdb/siding/internal/mirror/spill"
 	"github.com/sidingdb/siding/internal/mirror/store"
 	"github.com/sidingdb/siding/internal/view"
@@ -31,7 +32,7 @@ func (s *session) keepFilled(ctx context.Context, v *mirrored) {
 		case ctx.Err() == nil && !interrupted(err):
 			v.shown.setFailure(task+" the view", err)
 			// The source may have worked long for nothing, and must not do so without a rest.
-			sleep(ctx, min(time.Since(p.meter.started), time.Minute))
+			clock.Sleep(ctx, min(time.Since(p.meter.started), time.Minute))
 			fallthrough
 		default:
 			pause.wait(ctx)

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/sidingdb/siding/internal/clock"
 	"github.com/sidingdb/siding/internal/view"
 )
 
@@ -167,7 +168,7 @@ func (s *simSession) Stream(ctx context.Context, h Handler) error {
 			return err
 		}
 		if len(batch) == 0 {
-			sleep(ctx, 20*time.Millisecond)
+			clock.Sleep(ctx, 20*time.Millisecond)
 		}
 	}
 }

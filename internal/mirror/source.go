@@ -148,7 +148,7 @@ type Table struct {
 	// a partition attached or detached, an enum label renamed.
 	Build uint64
 	// Extends lists earlier Builds that the log alone brings up to this one: a partition was created
-	// empty, or an enum label was added.
+	// empty since.
 	Extends []uint64
 	// Identity changes when changes may have gone unseen altogether: the name now means another
 	// table, or the table was out of the log for a time.

@@ -117,7 +117,7 @@ func TestAStandbyTakesOver(t *testing.T) {
 
 // Not parallel, since it watches the heap.
 func TestAHugeKeyAndTransactionTakeLittleMemory(t *testing.T) {
-	const rows, rowSize = 150_000, 2000
+	const rows, rowSize = 100_000, 3000
 	f := newFixture(t, "", stack.GridConfig{}, contactsTable, "ALTER TABLE contacts ADD pad text")
 	f.config.RollingShare = 0
 	f.start()

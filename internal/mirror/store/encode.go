@@ -1,6 +1,8 @@
 package store
 
 import (
+	"slices"
+
 	"github.com/sidingdb/siding/internal/grid"
 	"github.com/sidingdb/siding/internal/resp"
 	"github.com/sidingdb/siding/internal/view"
@@ -60,6 +62,18 @@ func appendSteps(steps []step, c *Call, slotKey []byte) []step {
 	return steps
 }
 
+// sizeOf returns about how many bytes the steps take to send. Growing a buffer to that at once
+// spares the copies of growing it bit by bit.
+func sizeOf(steps []step) (size int) {
+	for i := range steps {
+		size += 64 + len(steps[i].key)
+		for _, f := range steps[i].fields {
+			size += 16 + len(f.Name) + len(f.Value)
+		}
+	}
+	return size
+}
+
 // dataCount returns how many arguments appendData appends.
 func (s *step) dataCount() int {
 	switch s.verb {
@@ -87,6 +101,7 @@ func (s *step) appendData(dst []byte) []byte {
 
 // appendCommands appends the steps as commands of their own.
 func appendCommands(dst []byte, steps []step) []byte {
+	dst = slices.Grow(dst, sizeOf(steps))
 	begin := func(words int, name string, key []byte) []byte {
 		return resp.AppendBulk(resp.AppendBulk(resp.AppendArray(dst, words), name), key)
 	}
@@ -133,7 +148,8 @@ func (s *shipment) add(c *Call, slotKey []byte) {
 	for i := range s.steps {
 		s.plan, words = append(s.plan, byte(s.steps[i].verb)), words+s.steps[i].dataCount()
 	}
-	out := resp.AppendBulk(resp.AppendBulk(resp.AppendArray(s.out, words), "EVALSHA"), scriptName)
+	out := slices.Grow(s.out, sizeOf(s.steps))
+	out = resp.AppendBulk(resp.AppendBulk(resp.AppendArray(out, words), "EVALSHA"), scriptName)
 	out = resp.AppendBulk(resp.AppendBulkInt(out, int64(1+len(s.steps))), slotKey)
 	for i := range s.steps {
 		out = resp.AppendBulk(out, s.steps[i].key)
