@@ -57,10 +57,12 @@ type daemonsKey struct{}
 
 func command(do func(script, []string) error) func(*testscript.TestScript, bool, []string) {
 	return func(ts *testscript.TestScript, negated bool, args []string) {
-		if negated {
-			ts.Fatalf("this command cannot be negated")
+		err := do(script{ts, ts.Value(daemonsKey{}).(map[string]*daemon)}, args)
+		if !negated {
+			ts.Check(err)
+		} else if err == nil {
+			ts.Fatalf("the command did not fail")
 		}
-		ts.Check(do(script{ts, ts.Value(daemonsKey{}).(map[string]*daemon)}, args))
 	}
 }
 

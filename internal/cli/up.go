@@ -65,4 +65,3 @@ func (a *app) up(ctx context.Context, c *config.Config, asked []string, prepare 
 	}
 	return node.Run(ctx, o)
 }
-

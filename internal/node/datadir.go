@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
-	"github.com/google/renameio/v2"
 
 	"github.com/sidingdb/siding/internal/admin"
 )
@@ -44,21 +43,6 @@ func (d DataDir) path(parts ...string) string {
 
 func (d DataDir) lockOf(role string) *flock.Flock { return flock.New(d.path("run", role+".lock")) }
 func (d DataDir) recordOf(role string) string     { return d.path("run", role+".json") }
-
-// startedFile exists from the first complete start until the mirror is dropped.
-const startedFile = "started"
-
-func (d DataDir) hasStarted() bool {
-	_, err := os.Stat(d.path(startedFile))
-	return err == nil
-}
-
-func (d DataDir) markStarted() error {
-	if err := os.WriteFile(d.path(startedFile), nil, 0o600); err != nil {
-		return fmt.Errorf("write to the data directory: %w", err)
-	}
-	return nil
-}
 
 // Lock claims all the roles or none, for as long as the process lives or until release is called.
 // It returns ErrBusy if one is taken.
@@ -116,14 +100,7 @@ func (d DataDir) await(ctx context.Context, roles []string, log *slog.Logger) (r
 }
 
 func (d DataDir) record(role admin.Role) error {
-	text, err := json.Marshal(Record{Format: recordFormat, PID: os.Getpid(), Role: role})
-	if err == nil {
-		err = renameio.WriteFile(d.recordOf(role.Name), append(text, '\n'), 0o600)
-	}
-	if err != nil {
-		return fmt.Errorf("record the role %s: %w", role.Name, err)
-	}
-	return nil
+	return writeJSON(d.recordOf(role.Name), Record{Format: recordFormat, PID: os.Getpid(), Role: role})
 }
 
 // ErrStarting means that a process has claimed a role and has not started it yet.

@@ -92,6 +92,9 @@ func DropMirror(ctx context.Context, c *config.Config, confirm func() error, log
 		return 0, err
 	}
 	defer release()
+	if _, err := dir.lastStart(c); err != nil {
+		return 0, err
+	}
 	if err := confirm(); err != nil {
 		return 0, err
 	}

@@ -44,7 +44,8 @@ type Node struct {
 	prepare bool
 	// restart says that the configuration has started before, so a server that does not answer is
 	// more likely away than misconfigured.
-	restart bool
+	restart   bool
+	lastStart *start
 	// local is nil unless this process has the grid role.
 	local *agent.Local
 	// started is closed once every role has started.
@@ -65,7 +66,10 @@ func Run(ctx context.Context, o Options) error {
 		return unlessStopped(ctx, err)
 	}
 	defer release()
-	n.prepare, n.restart = o.Prepare, n.dir.hasStarted()
+	if n.lastStart, err = n.dir.lastStart(o.Config); err != nil {
+		return err
+	}
+	n.prepare, n.restart = o.Prepare, n.lastStart != nil
 	if o.Preflight != nil {
 		if err := o.Preflight(ctx, n.restart); err != nil {
 			return unlessStopped(ctx, err)
@@ -99,7 +103,7 @@ func (n *Node) run(parent context.Context, selected []role, watch func(context.C
 			n.log.Info("listening", "role", r.name, "addr", s.addr)
 		}
 	}
-	if err := n.dir.markStarted(); err != nil {
+	if err := n.dir.recordStart(n.config, n.lastStart); err != nil {
 		return err
 	}
 	close(n.started)

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/sidingdb/siding/internal/admin"
+	"github.com/sidingdb/siding/internal/config"
 )
 
 func TestRolesStopInReverseOrder(t *testing.T) {
@@ -38,7 +39,7 @@ func TestRolesStopInReverseOrder(t *testing.T) {
 					return service{run: run}, startErr
 				}}
 			}
-			n := &Node{dir: DataDir(t.TempDir()), log: slog.New(slog.DiscardHandler)}
+			n := &Node{config: &config.Config{}, dir: DataDir(t.TempDir()), log: slog.New(slog.DiscardHandler)}
 			defer mustLock(t, n.dir, "a", "b", "c")()
 			ctx, stop := context.WithCancel(t.Context())
 			defer stop()

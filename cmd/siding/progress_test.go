@@ -12,6 +12,20 @@ import (
 	"github.com/creack/pty"
 )
 
+func TestAnInterruptedCommandExitsWithThree(t *testing.T) {
+	t.Parallel()
+	s, _ := newCrashSite(t)
+	s.must(s.start(crawl).awaitLog("msg=loading"))
+	verify, err := startDaemon(s.dir, nil, filepath.Join(s.dir, "verify.log"), "verify")
+	s.must(err)
+	defer verify.signal(syscall.SIGKILL)
+	// With no terminal, progress comes as log lines.
+	s.must(verify.awaitLog(`msg=progress task=load view=contacts percent=\d+`))
+	if status := verify.signal(syscall.SIGINT); status != 3 {
+		t.Errorf("the exit status is %d:\n%s", status, verify.log())
+	}
+}
+
 func TestALoadShowsABarOnATerminal(t *testing.T) {
 	t.Parallel()
 	s, _ := newCrashSite(t)
