@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/sidingdb/siding/internal/clock"
 	"github.com/sidingdb/siding/internal/grid/server"
 )
 
@@ -45,7 +46,7 @@ func (s *gridServer) handOver(ctx context.Context, waiting func(string)) error {
 			s.log.Warn("keeping a dead primary down", "reason", lastReason)
 			waiting(lastReason)
 		}
-		if !pause(ctx, min(exitPoll+v.waited/10, time.Second)) {
+		if !clock.Sleep(ctx, min(exitPoll+v.waited/10, time.Second)) {
 			return ctx.Err()
 		}
 	}
@@ -83,8 +84,8 @@ func (s *gridServer) ask(ctx context.Context, addr string, primary server.Node) 
 	}
 	linked := info["master_link_status"] == "up"
 	return heir{
-		addr: addr, linked: linked, offset: number(info["slave_repl_offset"]),
-		streamed: linked || number(info["master_link_down_since_seconds"]) >= 0 && info["master_sync_in_progress"] == "0",
+		addr: addr, linked: linked, offset: info.Int("slave_repl_offset"),
+		streamed: linked || info.Int("master_link_down_since_seconds") >= 0 && info["master_sync_in_progress"] == "0",
 	}
 }
 

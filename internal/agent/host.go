@@ -1,4 +1,4 @@
-// Package agent starts and watches the grid servers of one host.
+// Package agent starts and watches the grid servers and Siding roles of one host.
 //
 // It restarts what exits or hangs, and promotes a replica before it restarts a primary. Servers
 // outlive the agent, and the next agent on the same directory adopts them.
@@ -17,10 +17,12 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"syscall"
 
 	"github.com/gofrs/flock"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sidingdb/siding/internal/admin"
 	"github.com/sidingdb/siding/internal/freeport"
 	"github.com/sidingdb/siding/internal/grid/server"
 	"github.com/sidingdb/siding/internal/programs"
@@ -31,6 +33,9 @@ const (
 	maxServers = 128
 	// busOffset is the customary distance from a server's port to its cluster bus.
 	busOffset = 10000
+
+	serversDir = "servers"
+	rolesDir   = "roles"
 )
 
 // serverName keeps a name from being anything but one directory.
@@ -47,7 +52,9 @@ type HostConfig struct {
 	TLS  *server.TLSFiles
 	// Settings replace or add to the servers' own.
 	Settings map[string]string
-	Log      *slog.Logger
+	// Roles are those that the host may be told to run.
+	Roles map[string]Role
+	Log   *slog.Logger
 }
 
 // Server describes one of a host's servers.
@@ -67,6 +74,7 @@ type Host struct {
 	mu       sync.Mutex
 	state    state
 	watchers map[string]*watcher // by server name
+	roles    map[string]*watcher
 	ports    []*freeport.Port
 }
 
@@ -90,7 +98,7 @@ func lockHost(config HostConfig) (h *Host, err error) {
 	if err := os.MkdirAll(config.Dir, 0o700); err != nil {
 		return nil, err
 	}
-	h = &Host{config: config, lock: flock.New(filepath.Join(config.Dir, "agent.lock")), watchers: map[string]*watcher{}}
+	h = &Host{config: config, lock: flock.New(filepath.Join(config.Dir, "agent.lock")), watchers: map[string]*watcher{}, roles: map[string]*watcher{}}
 	if locked, err := h.lock.TryLock(); err != nil {
 		return nil, err
 	} else if !locked {
@@ -110,13 +118,16 @@ func (h *Host) watchAll() {
 				h.ports = append(h.ports, port)
 			}
 		}
-		h.watchServer(a)
+		h.watchServer(a, false)
+	}
+	for _, name := range h.state.Roles {
+		h.watchRole(name)
 	}
 }
 
-func (h *Host) watchServer(a assignment) {
+func (h *Host) watchServer(a assignment, restored bool) {
 	log := h.config.Log.With("server", h.addr(a))
-	s := &gridServer{auth: h.config.Auth, conn: server.NewConn(h.addr(a), h.config.Auth), log: log, config: server.Config{
+	s := &gridServer{auth: h.config.Auth, conn: server.NewConn(h.addr(a), h.config.Auth), log: log, restored: restored, config: server.Config{
 		Dir: h.serverDir(a.Name), Host: h.config.IP, Port: a.Port, BusPort: a.BusPort,
 		Password: h.config.Auth.Password, TLS: h.config.TLS, Settings: serverSettings(),
 	}}
@@ -124,7 +135,7 @@ func (h *Host) watchServer(a assignment) {
 	h.watchers[a.Name] = watch(daemon(s.config.Dir), s, log)
 }
 
-func (h *Host) serverDir(name string) string { return filepath.Join(h.config.Dir, "servers", name) }
+func (h *Host) serverDir(name string) string { return filepath.Join(h.config.Dir, serversDir, name) }
 func (h *Host) addr(a assignment) string     { return net.JoinHostPort(h.config.IP, strconv.Itoa(a.Port)) }
 
 // Servers lists the host's servers, oldest first.
@@ -138,38 +149,9 @@ func (h *Host) Servers() []Server {
 	return servers
 }
 
-// StartServer makes sure that a server of this name exists, and waits until it answers.
-func (h *Host) StartServer(ctx context.Context, name string) (Server, error) {
-	if err := h.assign(name); err != nil {
-		return Server{}, fmt.Errorf("start a server: %w", err)
-	}
-	return h.awaitServer(ctx, name)
-}
-
-func (h *Host) awaitServer(ctx context.Context, name string) (Server, error) {
-	for {
-		servers := h.Servers()
-		i := slices.IndexFunc(servers, func(s Server) bool { return s.Name == name })
-		switch {
-		case i < 0:
-			return Server{}, fmt.Errorf("this host has no server named %q", name)
-		case servers[i].State == Up:
-			return servers[i], nil
-		case servers[i].State == Failed:
-			return Server{}, servers[i].failure()
-		case !pause(ctx, exitPoll):
-			return Server{}, ctx.Err()
-		}
-	}
-}
-
-func (s Server) failure() error {
-	return fmt.Errorf("the server at %s does not start: %s", s.Addr, s.Problem)
-}
-
 func (h *Host) assign(name string) error {
 	if !serverName.MatchString(name) {
-		return errors.New("a server's name is up to 40 lower-case letters, digits and hyphens")
+		return admin.RequestError("a server's name is up to 40 lower-case letters, digits and hyphens")
 	}
 	h.changing.Lock()
 	defer h.changing.Unlock()
@@ -188,14 +170,14 @@ func (h *Host) assign(name string) error {
 	if err := h.save(func(s *state) { s.Servers = append(s.Servers, a) }); err != nil {
 		return err
 	}
-	h.watchServer(a)
+	h.watchServer(a, false)
 	return nil
 }
 
 // save changes the state on disk, and then in memory. The caller holds mu.
 func (h *Host) save(change func(*state)) error {
 	next := h.state
-	next.Servers = slices.Clone(next.Servers)
+	next.Servers, next.Roles = slices.Clone(next.Servers), slices.Clone(next.Roles)
 	change(&next)
 	if err := next.write(h.config.Dir); err != nil {
 		return err
@@ -230,9 +212,9 @@ func (h *Host) anyPort() (int, error) {
 	return port.Number, nil
 }
 
-// RemoveServer stops a server and deletes its files. It refuses one that owns slots, and does
+// removeServer stops a server and deletes its files. It refuses one that owns slots, and does
 // nothing if there is none of that name.
-func (h *Host) RemoveServer(name string) error {
+func (h *Host) removeServer(name string) error {
 	h.changing.Lock()
 	defer h.changing.Unlock()
 	w := h.watcher(name)
@@ -262,6 +244,21 @@ func (h *Host) watcher(name string) *watcher {
 	return h.watchers[name]
 }
 
+func (h *Host) existing(name string) (*watcher, error) {
+	if w := h.watcher(name); w != nil {
+		return w, nil
+	}
+	return nil, admin.RequestError(fmt.Sprintf("this host has no server named %q", name))
+}
+
+func (h *Host) killServer(ctx context.Context, name string) error {
+	w, err := h.existing(name)
+	if err != nil {
+		return err
+	}
+	return w.kill(ctx)
+}
+
 func ownsSlots(dir string) bool {
 	view, _ := savedView(dir) // a server whose view is unreadable cannot serve anything
 	return len(view.Myself().Slots) > 0
@@ -282,24 +279,54 @@ func (h *Host) releaseAll() {
 	for _, w := range h.watchers {
 		w.release()
 	}
+	for _, w := range h.roles {
+		w.release()
+	}
 }
 
-// Stop is Close that also stops the servers. Primaries go first, while their replicas can still
-// take their last writes.
+// Stop is Close that also stops the roles and the servers.
 func (h *Host) Stop() error {
 	defer h.Close()
 	h.changing.Lock()
 	defer h.changing.Unlock()
 	h.releaseAll()
-	var err error
-	for _, all := range []bool{false, true} {
-		var stopping errgroup.Group
-		for _, w := range h.watchers {
-			if all || ownsSlots(string(w.daemon)) {
-				stopping.Go(w.stop)
-			}
+	return endAll(h.config.Dir, syscall.SIGTERM)
+}
+
+// StopAll cleanly stops what an agent has left running in a directory. It refuses while one is watching.
+func StopAll(dir string) error {
+	h, err := lockHost(HostConfig{Dir: dir})
+	if err != nil {
+		return err
+	}
+	return h.Stop()
+}
+
+// KillAll ends every process that was started from a directory, and keeps the files. It is for
+// throwaway directories whose agent was itself killed.
+func KillAll(dir string) error { return endAll(dir, syscall.SIGKILL) }
+
+// endAll ends roles first, and primaries while their replicas can still take their last writes.
+func endAll(dir string, sig syscall.Signal) (err error) {
+	roles, servers := daemonsIn(filepath.Join(dir, rolesDir)), daemonsIn(filepath.Join(dir, serversDir))
+	primaries := slices.DeleteFunc(slices.Clone(servers), func(d daemon) bool { return !ownsSlots(string(d)) })
+	for _, round := range [][]daemon{roles, primaries, servers} {
+		var ending errgroup.Group
+		for _, d := range round {
+			ending.Go(func() error { return d.end(sig, stopGrace) })
 		}
-		err = errors.Join(err, stopping.Wait())
+		err = errors.Join(err, ending.Wait())
 	}
 	return err
+}
+
+func daemonsIn(dir string) []daemon {
+	entries, _ := os.ReadDir(dir) // it is made with its first process
+	var daemons []daemon
+	for _, entry := range entries {
+		if entry.IsDir() {
+			daemons = append(daemons, daemon(filepath.Join(dir, entry.Name())))
+		}
+	}
+	return daemons
 }

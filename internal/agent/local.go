@@ -7,12 +7,12 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"syscall"
 	"time"
 
+	"github.com/sidingdb/siding/internal/clock"
 	"github.com/sidingdb/siding/internal/grid"
 	"github.com/sidingdb/siding/internal/grid/server"
 )
@@ -69,7 +69,7 @@ func (l *Local) start(ctx context.Context, config LocalConfig) error {
 		return l.form(ctx, wanted)
 	}
 	if made.Groups != wanted.Groups || made.Replicas != wanted.Replicas || made.Port != wanted.Port {
-		config.Log.Warn("grid.local has changed, but it only shapes a new grid; the existing one stays as it is", "dir", l.config.Dir)
+		config.Log.Warn("grid.local has changed, but it only shapes a new grid; change this one with `siding grid`", "dir", l.config.Dir)
 	}
 	l.config.Auth.Password = made.Password
 	l.watchAll()
@@ -103,7 +103,7 @@ func (l *Local) form(ctx context.Context, made localState) error {
 	}
 	var conns []*server.Conn
 	for _, s := range l.Servers() {
-		if _, err := l.awaitServer(ctx, s.Name); err != nil {
+		if err := awaitUp(ctx, l.watcher(s.Name)); err != nil {
 			return err
 		}
 		conn := server.NewConn(s.Addr, l.config.Auth)
@@ -126,7 +126,7 @@ func (l *Local) awaitServing(ctx context.Context) error {
 		for _, s := range l.Servers() {
 			view, err := savedView(l.serverDir(s.Name))
 			if s.State == Failed && (err != nil || len(view.Myself().Slots) > 0) {
-				return s.failure()
+				return l.watcher(s.Name).failure()
 			}
 			if owned += server.Count(view.Myself().Slots); s.State == Up {
 				served += l.slotsServed(ctx, s.Addr)
@@ -142,7 +142,7 @@ func (l *Local) awaitServing(ctx context.Context) error {
 			report = time.Now().Add(30 * time.Second)
 			l.config.Log.Info("waiting for the local grid to load its data", "hash_slots_served", served, "dir", l.config.Dir)
 		}
-		if !pause(ctx, 2*exitPoll) {
+		if !clock.Sleep(ctx, 2*exitPoll) {
 			return ctx.Err()
 		}
 	}
@@ -192,16 +192,6 @@ func (s state) options() grid.Options {
 		options.Addrs = append(options.Addrs, loopback+":"+strconv.Itoa(a.Port))
 	}
 	return options
-}
-
-// KillAll ends every process that was started from a directory, and keeps the files. It is for
-// throwaway directories whose agent was itself killed.
-func KillAll(dir string) error {
-	daemons, err := filepath.Glob(filepath.Join(dir, "*", "*", lockFile))
-	for _, lock := range daemons {
-		err = errors.Join(err, daemon(filepath.Dir(lock)).end(syscall.SIGKILL, stopGrace))
-	}
-	return err
 }
 
 func wipe(dir string) error {

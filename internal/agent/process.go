@@ -111,6 +111,20 @@ func (d daemon) start(argv []string) error {
 	return nil
 }
 
+// signal reports whether there was a process to signal. SIGKILL goes to its children too.
+func (d daemon) signal(sig syscall.Signal) bool {
+	pid := d.pid()
+	if pid == 0 {
+		return false
+	}
+	if sig == syscall.SIGKILL {
+		pid = -pid
+	}
+	_ = syscall.Kill(pid, sig) // it fails only if the process has gone
+	_ = syscall.Kill(pid, syscall.SIGCONT)
+	return true
+}
+
 // end signals the process and waits until it has gone. After grace, it kills it.
 func (d daemon) end(sig syscall.Signal, grace time.Duration) error {
 	if d.signalAndWait(sig, grace) == nil {
@@ -124,14 +138,7 @@ func (d daemon) signalAndWait(sig syscall.Signal, limit time.Duration) error {
 	defer cancel()
 	sent := false
 	return server.Await(ctx, func() error {
-		if pid := d.pid(); pid != 0 && !sent {
-			sent = true
-			if sig == syscall.SIGKILL {
-				pid = -pid
-			}
-			_ = syscall.Kill(pid, sig) // it fails only if the process has gone
-			_ = syscall.Kill(pid, syscall.SIGCONT)
-		}
+		sent = sent || d.signal(sig)
 		if d.running() {
 			return fmt.Errorf("the process in %s does not end", d)
 		}

@@ -6,10 +6,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
-	"strconv"
 	"syscall"
-
-	"github.com/valkey-io/valkey-go"
 
 	"github.com/sidingdb/siding/internal/grid/server"
 	"github.com/sidingdb/siding/internal/programs"
@@ -51,13 +48,17 @@ type gridServer struct {
 	logged int64
 	// hasSpare is whether, when it last answered, the server was a primary with a replica.
 	hasSpare bool
+	// restored is whether its files have just been replaced, and its replicas are meant to copy them.
+	restored bool
 }
 
 func (s *gridServer) prepare(ctx context.Context, waiting func(string)) ([]string, error) {
-	if err := s.handOver(ctx, waiting); err != nil {
-		return nil, err
+	if !s.restored {
+		if err := s.handOver(ctx, waiting); err != nil {
+			return nil, err
+		}
 	}
-	s.logged, s.hasSpare = 0, false
+	s.logged, s.hasSpare, s.restored = 0, false, false
 	s.conn.Close()
 	program, err := programs.Grid("server")
 	if err != nil {
@@ -69,15 +70,14 @@ func (s *gridServer) prepare(ctx context.Context, waiting func(string)) ([]strin
 
 func (s *gridServer) probe(ctx context.Context) State {
 	info, err := s.conn.Fields(ctx, "INFO", "persistence", "replication")
-	_, refusal := errors.AsType[*valkey.ValkeyError](err)
 	switch {
-	case refusal || errors.Is(err, syscall.ECONNREFUSED) || info["loading"] == "1":
+	case server.IsReply(err) || errors.Is(err, syscall.ECONNREFUSED) || info["loading"] == "1":
 		return Starting
 	case err != nil:
 		return Silent
 	}
-	s.logged = number(info["master_repl_offset"]) - number(info["aof_buffer_length"])
-	s.hasSpare = info["role"] == "master" && number(info["connected_slaves"]) > 0
+	s.logged = info.Int("master_repl_offset") - info.Int("aof_buffer_length")
+	s.hasSpare = info["role"] == "master" && info.Int("connected_slaves") > 0
 	return Up
 }
 
@@ -95,10 +95,4 @@ func savedView(dir string) (server.Nodes, error) {
 		return nil, err
 	}
 	return server.ParseNodes(string(text))
-}
-
-// number reads an INFO field. One that is missing is zero.
-func number(field string) int64 {
-	n, _ := strconv.ParseInt(field, 10, 64)
-	return n
 }

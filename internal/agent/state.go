@@ -18,6 +18,7 @@ const (
 type state struct {
 	Format  int          `json:"format"`
 	Servers []assignment `json:"servers"`
+	Roles   []string     `json:"roles,omitempty"`
 	Local   *localState  `json:"local,omitempty"`
 }
 

@@ -2,18 +2,21 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/sidingdb/siding/internal/clock"
 )
 
 const (
 	// exitPoll bounds how long an exit goes unnoticed. An adopted process cannot be waited for.
 	exitPoll = 25 * time.Millisecond
-	// probeInterval is the time between health checks, and the time that each may take. Silence
-	// is counted in probes, so that a pause of the agent itself is not held against the process.
+	// probeInterval is the time between health checks. Silence is counted in these intervals,
+	// so that a pause of the agent itself is not held against the process.
 	probeInterval = 250 * time.Millisecond
 	// frozenProbes of silence with no work done get a process killed if another can take over.
 	frozenProbes = 8
@@ -53,7 +56,7 @@ type Health struct {
 	Problem  string `json:"problem,omitempty"`
 }
 
-// A program is what a watcher keeps running. Its methods are called from one goroutine.
+// A program is what a watcher keeps running. Its methods are called one at a time.
 type program interface {
 	// prepare does whatever must come before a start, and returns the command line. It calls
 	// waiting to say what holds it up.
@@ -99,6 +102,37 @@ func (w *watcher) release() {
 func (w *watcher) stop() error {
 	w.release()
 	return w.daemon.end(syscall.SIGTERM, stopGrace)
+}
+
+// kill ends the process at once, and returns when it is up again.
+func (w *watcher) kill(ctx context.Context) error {
+	before := w.status()
+	if w.daemon.signal(syscall.SIGKILL) {
+		for w.status().Restarts == before.Restarts && clock.Sleep(ctx, exitPoll) {
+		}
+	}
+	return awaitUp(ctx, w)
+}
+
+// awaitUp waits until a process answers, or restarts have proved useless.
+func awaitUp(ctx context.Context, w *watcher) error {
+	if w == nil {
+		return errors.New("the process is not being watched")
+	}
+	for {
+		switch health := w.status(); {
+		case health.State == Up:
+			return nil
+		case health.State == Failed:
+			return w.failure()
+		case !clock.Sleep(ctx, exitPoll):
+			return ctx.Err()
+		}
+	}
+}
+
+func (w *watcher) failure() error {
+	return fmt.Errorf("the process in %s does not start: %s", w.daemon, w.status().Problem)
 }
 
 func (w *watcher) status() Health {
@@ -151,10 +185,8 @@ func (w *watcher) launch(ctx context.Context, notBefore time.Time) error {
 	argv, err := w.program.prepare(ctx, func(reason string) {
 		w.update(func(h *Health) { h.Problem = reason })
 	})
-	select {
-	case <-ctx.Done():
+	if clock.Sleep(ctx, time.Until(notBefore)); ctx.Err() != nil {
 		return ctx.Err()
-	case <-time.After(time.Until(notBefore)):
 	}
 	if err != nil {
 		return err
@@ -170,7 +202,7 @@ func (w *watcher) monitor(parent context.Context) (time.Duration, error) {
 	defer exited()
 	polling.Go(func() {
 		defer exited()
-		for w.daemon.running() && pause(ctx, exitPoll) {
+		for w.daemon.running() && clock.Sleep(ctx, exitPoll) {
 		}
 	})
 
@@ -178,25 +210,25 @@ func (w *watcher) monitor(parent context.Context) (time.Duration, error) {
 	var quiet silence
 	problem := "it exited"
 	for ctx.Err() == nil {
-		round, cancel := context.WithTimeout(ctx, probeInterval)
-		state := w.program.probe(round)
-		w.report(ctx, state)
-		if state == Up && firstUp.IsZero() {
+		replaceable := w.program.replaceable()
+		state := w.ask(ctx, func() {
+			w.report(ctx, Silent)
+			if quiet.add(w.daemon.activity(ctx)).hung(replaceable) {
+				problem = fmt.Sprintf("it was killed after %v of silence", time.Duration(quiet.probes)*probeInterval)
+				w.daemon.signal(syscall.SIGKILL)
+			}
+		})
+		if state == Silent {
+			continue
+		}
+		quiet = silence{}
+		if w.report(ctx, state); state == Up && firstUp.IsZero() {
 			firstUp = time.Now()
 		}
-		if state != Silent && firstUp.IsZero() {
-			pause(round, exitPoll)
+		if firstUp.IsZero() {
+			clock.Sleep(ctx, exitPoll)
 		} else {
-			<-round.Done()
-		}
-		cancel()
-		if state != Silent {
-			quiet = silence{}
-		} else if ctx.Err() == nil && quiet.add(w.daemon.activity(ctx)).hung(w.program.replaceable()) {
-			problem = fmt.Sprintf("it was killed after %v of silence", time.Duration(quiet.probes)*probeInterval)
-			if err := w.daemon.signalAndWait(syscall.SIGKILL, time.Second); err != nil {
-				w.log.Error("cannot end a process that hangs", "error", err)
-			}
+			clock.Sleep(ctx, probeInterval)
 		}
 	}
 	var upFor time.Duration
@@ -204,6 +236,24 @@ func (w *watcher) monitor(parent context.Context) (time.Duration, error) {
 		upFor = time.Since(firstUp)
 	}
 	return upFor, fmt.Errorf("%s; its log ends:\n%s", problem, w.daemon.logTail())
+}
+
+// ask probes once, and calls silent for each interval without an answer. The probe itself has no
+// time limit, so a late answer counts: it may be the agent that is slow.
+func (w *watcher) ask(ctx context.Context, silent func()) State {
+	answer := make(chan State, 1)
+	go func() { answer <- w.program.probe(ctx) }()
+	for {
+		select {
+		case state := <-answer:
+			if state == Silent && clock.Sleep(ctx, probeInterval) {
+				silent()
+			}
+			return state
+		case <-time.After(probeInterval):
+			silent()
+		}
+	}
 }
 
 func (w *watcher) report(ctx context.Context, state State) {
@@ -239,14 +289,4 @@ func (s *silence) add(cpuSeconds float64, busy bool) *silence {
 
 func (s *silence) hung(replaceable bool) bool {
 	return replaceable && s.idle >= frozenProbes || s.idle >= idleProbes || s.probes >= busyProbes
-}
-
-// pause waits, and reports whether ctx is still going.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }

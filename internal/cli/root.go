@@ -41,6 +41,8 @@ func newRoot(a *app) *cobra.Command {
 		a.verifyCommand(),
 		a.mirrorCommand(),
 		a.proxyCommand(),
+		a.gridCommand(),
+		a.agentCommand(),
 		a.versionCommand(),
 	)
 	root.Version = buildVersion()

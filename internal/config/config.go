@@ -21,17 +21,19 @@ const (
 
 // Config is a whole configuration. A section that is a pointer is nil when the file leaves it out.
 type Config struct {
-	Product     string               `yaml:"product"`
-	DataDir     Path                 `yaml:"data_dir"`
-	Coordinator string               `yaml:"coordinator"`
-	Sources     map[string]SourceURL `yaml:"sources"`
-	Views       map[string]View      `yaml:"views"`
-	Mirror      Mirror               `yaml:"mirror"`
-	Grid        Grid                 `yaml:"grid"`
-	Proxy       *Proxy               `yaml:"proxy"`
-	API         *API                 `yaml:"api"`
-	Console     Console              `yaml:"console"`
-	Log         Log                  `yaml:"log"`
+	Product        string               `yaml:"product"`
+	DataDir        Path                 `yaml:"data_dir"`
+	Coordinator    Coordinator          `yaml:"coordinator"`
+	CoordinatorTLS *ClientTLS           `yaml:"coordinator_tls"`
+	Sources        map[string]SourceURL `yaml:"sources"`
+	Views          map[string]View      `yaml:"views"`
+	Mirror         Mirror               `yaml:"mirror"`
+	Grid           Grid                 `yaml:"grid"`
+	Agents         *Agents              `yaml:"agents"`
+	Proxy          *Proxy               `yaml:"proxy"`
+	API            *API                 `yaml:"api"`
+	Console        Console              `yaml:"console"`
+	Log            Log                  `yaml:"log"`
 }
 
 // Log says how a process logs.
@@ -65,11 +67,10 @@ func Parse(file string, text []byte, env func(string) (string, bool)) (*Config, 
 		return nil, fmt.Errorf("find the folder of %s: %w", file, err)
 	}
 	c := &Config{
-		Product:     "siding",
-		DataDir:     Path(filepath.Join(dir, "data")),
-		Coordinator: "embedded",
-		Mirror:      Mirror{RollingCheck: 0.3, RollingPeriod: time.Minute, FullCheck: Window{From: 2 * time.Hour, To: 5 * time.Hour}},
-		Log:         Log{Level: "info", Format: "text"},
+		Product: "siding",
+		DataDir: Path(filepath.Join(dir, "data")),
+		Mirror:  Mirror{RollingCheck: 0.3, RollingPeriod: time.Minute, FullCheck: Window{From: 2 * time.Hour, To: 5 * time.Hour}},
+		Log:     Log{Level: "info", Format: "text"},
 	}
 	p := &problems{file: file, lines: map[string]int{}}
 	d := decoder{problems: p, dir: dir, env: env}
@@ -88,11 +89,10 @@ func (c *Config) validate(p *problems) {
 	if !shortName.MatchString(c.Product) {
 		p.add("product", shortNameRule)
 	}
-	if c.Coordinator != "embedded" {
-		p.add("coordinator", "must be embedded")
-	}
+	c.validateCoordinator(p)
 	c.validateMirror(p)
 	c.Grid.validate(p)
+	c.Agents.validate(p, c.Grid)
 	if c.API == nil && len(c.Views) > 0 {
 		c.API = &API{}
 	}

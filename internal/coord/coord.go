@@ -8,6 +8,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/sidingdb/siding/internal/clock"
 )
 
 // LeaseTTL is how long a dead process keeps its leases, and so how long a successor waits.
@@ -65,11 +67,8 @@ func Keep(ctx context.Context, dial Dialer, work func(context.Context, Session) 
 		if ctx.Err() != nil {
 			return
 		}
-		lost(err)
-		select {
-		case <-ctx.Done():
+		if lost(err); !clock.Sleep(ctx, time.Second) {
 			return
-		case <-time.After(time.Second):
 		}
 	}
 }

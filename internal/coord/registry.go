@@ -9,6 +9,7 @@ import (
 	"reflect"
 	"time"
 
+	"github.com/sidingdb/siding/internal/clock"
 	"github.com/sidingdb/siding/internal/grid/server"
 )
 
@@ -111,9 +112,6 @@ func (m *Member) follow(ctx context.Context, s Session, refresh func(context.Con
 			seen, m.Routing = entry.Version, table.Version
 			continue
 		}
-		select { // the grid is out of reach, which the registry shows as an old version
-		case <-ctx.Done():
-		case <-time.After(500 * time.Millisecond):
-		}
+		clock.Sleep(ctx, 500*time.Millisecond) // the grid is out of reach, which the registry shows as an old version
 	}
 }

@@ -34,6 +34,7 @@ func startAPI(ctx context.Context, n *Node) (service, error) {
 		client.Close()
 		return service{}, listenError(err, "api.listen")
 	}
+	n.route(client)
 	run := func(ctx context.Context) error {
 		defer client.Close()
 		return server.Run(ctx)

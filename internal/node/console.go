@@ -64,11 +64,15 @@ func AdminClient(c *config.Config) (*admin.Client, error) {
 			return nil, err
 		}
 	}
-	var certificate []byte
-	if c.Console.TLS != nil {
-		certificate = c.Console.TLS.Config().Certificates[0].Certificate[0]
+	return admin.NewClient(Reachable(record.Addr), token, certificateOf(c.Console.TLS)), nil
+}
+
+// certificateOf returns a listener's certificate in DER form, or nil without TLS.
+func certificateOf(t *config.ServerTLS) []byte {
+	if t == nil {
+		return nil
 	}
-	return admin.NewClient(Reachable(record.Addr), token, certificate), nil
+	return t.Config().Certificates[0].Certificate[0]
 }
 
 // Reachable returns an address at which this host reaches a listener that may be on all addresses.

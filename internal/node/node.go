@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"os"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -17,6 +18,7 @@ import (
 	"github.com/sidingdb/siding/internal/admin"
 	"github.com/sidingdb/siding/internal/agent"
 	"github.com/sidingdb/siding/internal/config"
+	"github.com/sidingdb/siding/internal/coord"
 )
 
 // Options say what a process runs.
@@ -50,6 +52,9 @@ type Node struct {
 	local *agent.Local
 	// started is closed once every role has started.
 	started chan struct{}
+	// coordinator is nil if it is embedded in another process. Each of routers is called for a new routing table.
+	coordinator coord.Dialer
+	routers     []func(context.Context) error
 	// admin takes the operations of roles. They are served if the console role runs.
 	admin *admin.Server
 	// status holds what never changes, and each of reporters adds a role's present state to a copy.
@@ -77,6 +82,7 @@ func Run(ctx context.Context, o Options) error {
 	}
 
 	n.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	n.coordinator = externalCoordinator(o.Config)
 	n.admin = admin.NewServer(n.metrics, o.Log)
 	n.status = admin.Status{Product: o.Config.Product, Version: o.Version, PID: os.Getpid(), Started: time.Now()}
 	selected := slices.DeleteFunc(roles(), func(r role) bool { return !slices.Contains(o.Roles, r.name) })
@@ -107,6 +113,9 @@ func (n *Node) run(parent context.Context, selected []role, watch func(context.C
 		return err
 	}
 	close(n.started)
+	var registry sync.WaitGroup
+	defer registry.Wait()
+	registry.Go(func() { n.register(ctx) })
 	if watch != nil {
 		watch(ctx, n.report)
 	}

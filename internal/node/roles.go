@@ -17,6 +17,7 @@ func roles() []role {
 		mirrorRole(),
 		apiRole(),
 		proxyRole(),
+		controllerRole(),
 		consoleRole(),
 	}
 }

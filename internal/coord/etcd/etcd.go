@@ -13,6 +13,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 
+	"github.com/sidingdb/siding/internal/clock"
 	"github.com/sidingdb/siding/internal/coord"
 )
 
@@ -70,12 +71,7 @@ func open(ctx context.Context, client *clientv3.Client, product string) (coord.S
 // so would go on after the server had given the lease's keys to another.
 func (s *session) renew(ctx context.Context, sent time.Time) {
 	defer close(s.done)
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(coord.LeaseTTL / 5):
-		}
+	for clock.Sleep(ctx, coord.LeaseTTL/5) {
 		valid, cancel := context.WithDeadline(ctx, sent.Add(coord.LeaseTTL*4/5))
 		sent = time.Now()
 		_, err := s.client.KeepAliveOnce(valid, s.lease)

@@ -74,6 +74,7 @@ func (c Config) directives() map[string]string {
 		d["cluster-config-file"] = NodesFile
 		// A lone server does not otherwise know its address, and reports an empty one.
 		d["cluster-announce-ip"] = quote(c.Host)
+		d["bind-source-addr"] = quote(c.Host)
 		// Roles change only on request or by failover.
 		d["cluster-allow-replica-migration"] = "no"
 	}

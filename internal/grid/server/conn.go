@@ -3,8 +3,10 @@ package server
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"net"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -42,18 +44,39 @@ func (c *Conn) Close() {
 
 // Do sends one command. An error reply is an error, and a null reply is not.
 func (c *Conn) Do(ctx context.Context, args ...string) (valkey.ValkeyMessage, error) {
+	replies, err := c.Pipeline(ctx, [][]string{args})
+	if err != nil {
+		return valkey.ValkeyMessage{}, err
+	}
+	return replies[0], nil
+}
+
+// Pipeline is Do for several commands in one round trip. It returns the first error.
+func (c *Conn) Pipeline(ctx context.Context, commands [][]string) ([]valkey.ValkeyMessage, error) {
 	client, err := c.connect(ctx)
 	if err != nil {
-		return valkey.ValkeyMessage{}, fmt.Errorf("connect to %s: %w", c.Addr, err)
+		return nil, fmt.Errorf("connect to %s: %w", c.Addr, err)
 	}
-	reply, err := client.Do(ctx, client.B().Arbitrary(args...).Build()).ToMessage()
-	if err != nil && !valkey.IsValkeyNil(err) {
-		if _, replied := valkey.IsValkeyErr(err); !replied {
-			c.Close()
+	built := make([]valkey.Completed, len(commands))
+	for i, args := range commands {
+		built[i] = client.B().Arbitrary(args...).Build()
+	}
+	replies := make([]valkey.ValkeyMessage, len(commands))
+	for i, result := range client.DoMulti(ctx, built...) {
+		if replies[i], err = result.ToMessage(); err != nil && !valkey.IsValkeyNil(err) {
+			if !IsReply(err) {
+				c.Close()
+			}
+			return nil, fmt.Errorf("%s on %s: %w", commandName(commands[i]), c.Addr, err)
 		}
-		return reply, fmt.Errorf("%s on %s: %w", commandName(args), c.Addr, err)
 	}
-	return reply, nil
+	return replies, nil
+}
+
+// IsReply reports whether an error is a server's answer, and not a failure to get one.
+func IsReply(err error) bool {
+	_, is := errors.AsType[*valkey.ValkeyError](err)
+	return is
 }
 
 // Run sends one command and discards its reply.
@@ -90,15 +113,24 @@ func (c *Conn) Strings(ctx context.Context, args ...string) ([]string, error) {
 }
 
 // Fields sends a command such as INFO or CLUSTER INFO, whose reply is lines of name:value.
-func (c *Conn) Fields(ctx context.Context, args ...string) (map[string]string, error) {
+func (c *Conn) Fields(ctx context.Context, args ...string) (Fields, error) {
 	text, err := c.Text(ctx, args...)
-	fields := map[string]string{}
+	fields := Fields{}
 	for line := range strings.Lines(text) {
 		if name, value, ok := strings.Cut(strings.TrimSpace(line), ":"); ok {
 			fields[name] = value
 		}
 	}
 	return fields, err
+}
+
+// Fields is a reply made of names and values.
+type Fields map[string]string
+
+// Int reads a numeric field. One that is missing is zero.
+func (f Fields) Int(name string) int64 {
+	n, _ := strconv.ParseInt(f[name], 10, 64)
+	return n
 }
 
 func (c *Conn) connect(ctx context.Context) (valkey.Client, error) {

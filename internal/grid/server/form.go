@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/sidingdb/siding/internal/clock"
 )
 
 const (
@@ -35,10 +37,8 @@ func await(ctx context.Context, interval time.Duration, check func() error) erro
 		if last == nil || ctx.Err() == nil {
 			last = err
 		}
-		select {
-		case <-ctx.Done():
+		if !clock.Sleep(ctx, interval) {
 			return fmt.Errorf("%w (%w)", last, context.Cause(ctx))
-		case <-time.After(interval):
 		}
 	}
 }

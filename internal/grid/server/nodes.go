@@ -9,24 +9,6 @@ import (
 	"strings"
 )
 
-// HashSlots is the number of hash slots in a cluster.
-const HashSlots = 16384
-
-// Range is the hash slots from First to Last, both included.
-type Range struct {
-	First int `json:"first"`
-	Last  int `json:"last"`
-}
-
-// Count returns the number of hash slots in ranges.
-func Count(ranges []Range) int {
-	n := 0
-	for _, r := range ranges {
-		n += r.Last - r.First + 1
-	}
-	return n
-}
-
 // Node is one line of CLUSTER NODES: a member of the cluster as one server sees it.
 type Node struct {
 	ID        string

@@ -1,0 +1,71 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+
+	"github.com/sidingdb/siding/internal/admin"
+)
+
+// Instruct is the one call that an agent answers.
+var Instruct = admin.Operation[Order, Report]{Method: http.MethodPost, Path: "/agent/v1/orders"}
+
+// A Verb is something that an agent can be told to do. None takes a command, a path or a setting.
+type Verb string
+
+// The verbs. All can be repeated.
+const (
+	Describe     Verb = "describe"
+	StartServer  Verb = "start-server"
+	RemoveServer Verb = "remove-server"
+	// KillServer fences a server. The watchdog then promotes a replica or restarts it.
+	KillServer Verb = "kill-server"
+	// Upload stores a part of a snapshot beside a server, and LoadServer restarts it from that.
+	Upload     Verb = "upload"
+	LoadServer Verb = "load-server"
+	StartRole  Verb = "start-role"
+	StopRole   Verb = "stop-role"
+)
+
+// An Order is a request to an agent.
+type Order struct {
+	Verb Verb `json:"verb"`
+	// Name is that of a server or a role.
+	Name   string `json:"name,omitempty"`
+	Offset int64  `json:"offset,omitempty"`
+	Data   []byte `json:"data,omitempty"`
+}
+
+// A Report is the state of a host after an order.
+type Report struct {
+	Servers []Server          `json:"servers"`
+	Roles   map[string]Health `json:"roles,omitempty"`
+}
+
+// Obey carries out an order, and waits until it has taken effect.
+func (h *Host) Obey(ctx context.Context, o Order) (Report, error) {
+	var err error
+	switch o.Verb {
+	case Describe:
+	case StartServer:
+		if err = h.assign(o.Name); err == nil {
+			err = awaitUp(ctx, h.watcher(o.Name))
+		}
+	case RemoveServer:
+		err = h.removeServer(o.Name)
+	case KillServer:
+		err = h.killServer(ctx, o.Name)
+	case Upload:
+		err = h.upload(o)
+	case LoadServer:
+		err = h.loadServer(ctx, o.Name)
+	case StartRole:
+		err = h.startRole(ctx, o.Name)
+	case StopRole:
+		err = h.stopRole(o.Name)
+	default:
+		err = admin.RequestError(fmt.Sprintf("an agent has no verb %q", o.Verb))
+	}
+	return Report{Servers: h.Servers(), Roles: h.roleHealth()}, err
+}

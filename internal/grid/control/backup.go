@@ -1,0 +1,221 @@
+package control
+
+import (
+	"bufio"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/google/renameio/v2"
+
+	"github.com/sidingdb/siding/internal/agent"
+	"github.com/sidingdb/siding/internal/grid/plan"
+	"github.com/sidingdb/siding/internal/grid/server"
+)
+
+const (
+	manifestFile   = "backup.json"
+	manifestFormat = 1
+	// uploadChunk fits in a request to an agent once it is encoded.
+	uploadChunk = 2 << 20
+)
+
+// A manifest is written last, so a directory that has one holds a whole backup.
+type manifest struct {
+	Format  int         `json:"format"`
+	Created time.Time   `json:"created"`
+	Files   []savedFile `json:"files"`
+}
+
+type savedFile struct {
+	plan.File
+	SHA256 string `json:"sha256"`
+}
+
+func readManifest(dir string) (manifest, error) {
+	var m manifest
+	path := filepath.Join(dir, manifestFile)
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return m, refuse("%s holds no finished backup: %v", dir, err)
+	}
+	if json.Unmarshal(text, &m) != nil || m.Format != manifestFormat {
+		return m, refuse("%s is damaged, or was written by another version of Siding", path)
+	}
+	for _, file := range m.Files {
+		outside := func(r server.Range) bool { return r.First < 0 || r.Last >= server.HashSlots }
+		if !filepath.IsLocal(file.Name) || slices.ContainsFunc(file.Slots, outside) {
+			return m, refuse("%s is damaged at the file %q", path, file.Name)
+		}
+	}
+	return m, nil
+}
+
+// owner returns the group that a step is about, which must have exactly the step's slots.
+func (r *run) owner(ctx context.Context, ref plan.Ref, slots []server.Range) (plan.Group, error) {
+	state, g, err := r.groupOf(ctx, ref)
+	if err == nil {
+		err = state.Whole()
+	}
+	if err != nil {
+		return plan.Group{}, err
+	}
+	if !slices.Equal(state.Groups[g].Slots, slots) || len(state.Open) > 0 {
+		return plan.Group{}, refuse("something else has moved slots of %s in the meantime", ref)
+	}
+	return state.Groups[g], nil
+}
+
+func (r *run) save(ctx context.Context, step plan.Step) error {
+	group, err := r.owner(ctx, step.From, step.Slots)
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(r.request.Dir, 0o700); err != nil {
+		return refuse("%v", err)
+	}
+	file, err := renameio.NewPendingFile(filepath.Join(r.request.Dir, step.File), renameio.WithTempDir(r.request.Dir), renameio.WithPermissions(0o600))
+	if err != nil {
+		return refuse("%v", err)
+	}
+	defer file.Cleanup() //nolint:errcheck // It only removes a file that was not finished.
+	if err := r.download(ctx, group.Primary.Addr, file); err != nil {
+		return fmt.Errorf("fetch a snapshot from %s: %w", group.Primary, err)
+	}
+	if _, err := r.owner(ctx, step.From, step.Slots); err != nil {
+		return err
+	}
+	return file.CloseAtomicallyReplace()
+}
+
+// download asks for a snapshot as a replica would, which needs no access to the server's disk.
+func (r *run) download(ctx context.Context, addr string, to io.Writer) error {
+	conn, err := r.Options.Dial(ctx, addr)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	reader := bufio.NewReader(conn)
+	alive := func() { _ = conn.SetDeadline(time.Now().Add(agreeTimeout)) } // it fails only once closed
+	ask := func(command string) (string, error) {
+		alive()
+		_, err := io.WriteString(conn, command+"\r\n")
+		line := ""
+		for ; err == nil && line == ""; line = strings.TrimSpace(line) { // empty lines come while the snapshot is made
+			alive()
+			line, err = reader.ReadString('\n')
+		}
+		if strings.HasPrefix(line, "-") {
+			err = errors.New(line[1:])
+		}
+		return line, err
+	}
+	if _, err := ask("REPLCONF rdb-only 1"); err != nil {
+		return err
+	}
+	header, err := ask("SYNC")
+	if err != nil {
+		return err
+	}
+	size, err := strconv.ParseInt(strings.TrimPrefix(header, "$"), 10, 64)
+	for done := int64(0); err == nil && done < size; done += uploadChunk {
+		alive()
+		r.progress(done, size)
+		_, err = io.CopyN(to, reader, min(uploadChunk, size-done))
+	}
+	return err
+}
+
+func (r *run) seal(ctx context.Context) error {
+	m := manifest{Format: manifestFormat, Created: time.Now().UTC()}
+	for _, step := range r.steps {
+		if step.Action != plan.Save {
+			continue
+		}
+		sum, err := r.eachChunk(ctx, step.File, nil)
+		if err != nil {
+			return err
+		}
+		m.Files = append(m.Files, savedFile{plan.File{Name: step.File, Slots: step.Slots}, sum})
+	}
+	text, err := json.MarshalIndent(m, "", "  ")
+	if err != nil {
+		return err
+	}
+	return renameio.WriteFile(filepath.Join(r.request.Dir, manifestFile), append(text, '\n'), 0o600)
+}
+
+// eachChunk reads a file of the backup, passes its parts to use if that is set, and returns its checksum.
+func (r *run) eachChunk(ctx context.Context, name string, use func(offset int64, data []byte) error) (string, error) {
+	file, err := os.Open(filepath.Join(r.request.Dir, name))
+	if err != nil {
+		return "", refuse("%v", err)
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	sum, buffer := sha256.New(), make([]byte, uploadChunk)
+	for offset := int64(0); err == nil && offset < info.Size(); offset += uploadChunk {
+		r.progress(offset, info.Size())
+		chunk := buffer[:min(uploadChunk, info.Size()-offset)]
+		_, err = io.ReadFull(file, chunk)
+		if err = errors.Join(err, ctx.Err()); err == nil && use != nil {
+			err = use(offset, chunk)
+		}
+		sum.Write(chunk)
+	}
+	return hex.EncodeToString(sum.Sum(nil)), err
+}
+
+func (r *run) verify(ctx context.Context) error {
+	m, err := readManifest(r.request.Dir)
+	if err != nil {
+		return err
+	}
+	for _, file := range m.Files {
+		if sum, err := r.eachChunk(ctx, file.Name, nil); err != nil {
+			return err
+		} else if sum != file.SHA256 {
+			return refuse("%s has changed since it was written", filepath.Join(r.request.Dir, file.Name))
+		}
+	}
+	return nil
+}
+
+func (r *run) load(ctx context.Context, step plan.Step) error {
+	group, err := r.owner(ctx, step.To, step.Slots)
+	if err != nil {
+		return err
+	}
+	primary := group.Primary
+	if primary.Agent == "" {
+		return fmt.Errorf("no agent answers for %s", primary)
+	}
+	if _, err := r.eachChunk(ctx, step.File, func(offset int64, data []byte) error {
+		_, err := r.order(ctx, primary.Agent, agent.Order{Verb: agent.Upload, Name: primary.Name, Offset: offset, Data: data})
+		return err
+	}); err != nil {
+		return err
+	}
+	if _, err := r.order(ctx, primary.Agent, agent.Order{Verb: agent.LoadServer, Name: primary.Name}); err != nil {
+		return err
+	}
+	if err := awaitServing(ctx, r.answering(group.Members())); err != nil {
+		return err
+	}
+	// A replica that took over in the meantime has brought the old data back.
+	if after, err := r.owner(ctx, step.To, step.Slots); err != nil || after.Primary.Is(primary.Ref) {
+		return err
+	}
+	return fmt.Errorf("%s was replaced while it loaded", primary)
+}

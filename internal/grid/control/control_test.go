@@ -1,0 +1,198 @@
+package control
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/sidingdb/siding/internal/grid"
+	"github.com/sidingdb/siding/internal/grid/plan"
+	"github.com/sidingdb/siding/internal/grid/server"
+	"github.com/sidingdb/siding/internal/stack"
+	"github.com/sidingdb/siding/internal/stack/stacktest"
+)
+
+// Key by key, a whole share of slots takes long whatever it holds. So these tests move a few
+// slots, and `make drill` grows and shrinks a grid in full.
+
+func TestGridOnAgentsChangesShapeUnderTraffic(t *testing.T) {
+	t.Parallel()
+	r := onAgents(t, 3)
+	r.refuses(plan.Request{Kind: plan.Rebalance}, "no cluster yet")
+	r.create(1, 1)
+	first := r.shape("1024+1").Groups[0]
+	check := r.traffic(20000)
+
+	r.operate(plan.Request{Kind: plan.Failover, Server: first.Primary.Addr})
+	if now := r.shape("1024+1").Groups[0].Primary; !now.Is(first.Replicas[0].Ref) {
+		t.Fatalf("the primary is %s", now)
+	}
+
+	r.operate(plan.Request{Kind: plan.AddGroup, Empty: true})
+	added := r.shape("1024+1 0+1").Groups[1]
+	r.operate(plan.Request{Kind: plan.Move, Slots: "1020-1023", Server: added.Replicas[0].Addr})
+	r.operate(plan.Request{Kind: plan.AddReplica, Server: first.Primary.Addr})
+	status := r.shape("1020+2 4+1")
+	if status.Routing < 3 {
+		t.Fatalf("after three changes of owner, the routing table's version is %d", status.Routing)
+	}
+
+	r.operate(plan.Request{Kind: plan.RemoveReplica, Server: first.Primary.Addr})
+	r.operate(plan.Request{Kind: plan.RemoveGroup, Server: added.Primary.Addr})
+	r.shape("1024+1")
+	check()
+	events, err := r.Events(r.ctx)
+	r.must(err)
+	if e := events[0]; e.By != "tester" || e.Text != "create: requested" {
+		t.Fatalf("the audit log starts with %+v", e)
+	}
+}
+
+func TestMoveOutlivesItsControllerAndCanBeRolledBack(t *testing.T) {
+	t.Parallel()
+	g := stacktest.Grid(t, stack.GridConfig{Groups: 2, Password: password, TLS: true})
+	r := onCluster(t, g)
+	check := r.traffic(20000)
+	midway := func(op Operation) bool { return op.Progress.Done > 0 }
+	crawl := plan.Request{Kind: plan.Move, Slots: "0-15", Server: g.Addrs()[1], Rate: 10}
+
+	r.begin(crawl)
+	r.refuses(plan.Request{Kind: plan.Rebalance}, "is unfinished")
+	r.awaitOperation(plan.Move, midway)
+	r.stop()
+	r.startController()
+	_, err := r.ask(func() (Operation, error) { return r.Resume(r.ctx, Amendment{Rate: new(0)}) })
+	r.must(err)
+	r.ends(plan.Move, Done)
+	r.shape("528+0 496+0")
+
+	crawl.Slots = "16-31"
+	r.begin(crawl)
+	r.awaitOperation(plan.Move, midway)
+	_, err = r.ask(func() (Operation, error) { return r.Cancel(r.ctx, Amendment{Rate: new(0)}) })
+	r.must(err)
+	r.ends(plan.Move, Undone)
+	r.shape("528+0 496+0")
+
+	r.operate(plan.Request{Kind: plan.Rebalance})
+	r.shape("512+0 512+0")
+	check()
+}
+
+func TestUsersOwnCluster(t *testing.T) {
+	t.Parallel()
+	g := stacktest.Grid(t, stack.GridConfig{Groups: 2})
+	r := onCluster(t, g)
+	a, b := g.Servers()[0], g.Servers()[1]
+	r.must(r.write(r.client(), 0, 5000))
+
+	// A slot that another tool left half moved is finished first.
+	slot := grid.Slot("k0")
+	to, _ := g.Owner(r.ctx, (slot+server.HashSlots/2)%server.HashSlots)
+	half, err := g.BeginMove(r.ctx, slot, to)
+	r.must(err)
+	r.must(half.Keys(r.ctx, "k0"))
+	r.refuses(plan.Request{Kind: plan.Backup, Dir: t.TempDir()}, "half moved")
+	r.operate(plan.Request{Kind: plan.Move, Slots: "0", Server: b.Addr})
+	r.holds(5000)
+
+	// Only an empty server on its own may join.
+	spare, err := g.StartServers(r.ctx, 2)
+	r.must(err)
+	r.must(spare[1].Run(r.ctx, "CLUSTER", "ADDSLOTS", "1"))
+	r.refuses(plan.Request{Kind: plan.AddGroup, On: []string{spare[1].Addr}}, "slots of its own")
+	r.refuses(plan.Request{Kind: plan.AddGroup, On: []string{stacktest.Addr(t)}}, "connection refused")
+	r.operate(plan.Request{Kind: plan.AddReplica, Server: a.Addr, On: []string{spare[0].Addr}})
+
+	// With two groups there is no majority, and no agent to fence the primary.
+	a.Kill()
+	r.refuses(plan.Request{Kind: plan.Rebalance}, "does not answer")
+	r.refuses(plan.Request{Kind: plan.Failover, Server: a.Addr}, "--force")
+	r.operate(plan.Request{Kind: plan.Failover, Server: a.Addr, Force: true})
+	r.operate(plan.Request{Kind: plan.RemoveGroup, Server: a.Addr})
+	r.holds(5000)
+
+	// Without the coordinator, the grid is served and described, and nothing is changed.
+	r.coordinator.Close()
+	if _, err := r.Submit(r.ctx, Submission{Request: plan.Request{Kind: plan.Rebalance}}); err == nil || !strings.Contains(err.Error(), "coordinator is out of reach") {
+		t.Fatalf("got %v", err)
+	}
+	if status := r.Status(r.ctx); len(status.Groups) != 2 || len(status.Problems) != 1 {
+		t.Fatalf("got %+v", status)
+	}
+}
+
+func TestKeyTooLargeToMoveByMigrate(t *testing.T) {
+	t.Parallel()
+	g := stacktest.Grid(t, stack.GridConfig{Groups: 2})
+	r := onCluster(t, g)
+	from, to := g.Servers()[0], g.Servers()[1]
+	key := "{" + grid.Tag(0) + "}"
+	r.must(from.Run(r.ctx, "SET", key, strings.Repeat("x", 3<<20)))
+
+	// Called directly, so that servers with atomic migration are tried this way too.
+	step := run{cluster: r.target.open()}
+	defer step.close()
+	move := server.Move{Slot: 0, From: step.conn(from.Addr), To: step.conn(to.Addr)}
+	if err := step.moveByKey(r.ctx, r.shape("512+0 512+0").State, move, 1<<20); !refused(err) || !strings.Contains(err.Error(), key) {
+		t.Fatalf("got %v", err)
+	}
+	r.must(step.moveByKey(r.ctx, r.shape("512+0 512+0").State, move, DefaultMaxKeyBytes))
+	if n, err := to.Int(r.ctx, "STRLEN", key); n != 3<<20 {
+		t.Fatalf("the target has %d bytes: %v", n, err)
+	}
+}
+
+func TestRebalanceByMemory(t *testing.T) {
+	t.Parallel()
+	g := stacktest.Grid(t, stack.GridConfig{Groups: 2})
+	r := onCluster(t, g)
+	for slot := range 4 {
+		r.must(g.Servers()[0].Run(r.ctx, "SET", "{"+grid.Tag(slot*server.SlotWidth)+"}", strings.Repeat("x", 1<<20)))
+	}
+	r.operate(plan.Request{Kind: plan.Rebalance, ByMemory: true})
+	for _, group := range r.shape("510+0 514+0").Groups {
+		if group.Primary.Keys != 2 {
+			t.Fatalf("%s has %d keys", group.Primary, group.Primary.Keys)
+		}
+	}
+}
+
+func TestBackupAndRestore(t *testing.T) {
+	t.Parallel()
+	r := onAgents(t, 2)
+	r.create(2, 1)
+	client, dir := r.client(), filepath.Join(t.TempDir(), "backup")
+	r.must(r.write(client, 0, 5000))
+	r.operate(plan.Request{Kind: plan.Backup, Dir: dir})
+	r.refuses(plan.Request{Kind: plan.Backup, Dir: dir}, "not empty")
+	r.must(r.write(client, 5000, 6000))
+	r.operate(plan.Request{Kind: plan.Move, Slots: "0", Server: r.shape("").Groups[1].Primary.Addr})
+
+	restore := plan.Request{Kind: plan.Restore, Dir: dir}
+	r.refuses(restore, "--replace")
+	restore.Force = true
+	file := filepath.Join(dir, "group-2.rdb")
+	good, err := os.ReadFile(file)
+	r.must(err)
+	r.must(os.WriteFile(file, good[:len(good)-1], 0o600))
+	r.begin(restore)
+	if op := r.ends(plan.Restore, Failed); !strings.Contains(op.Error, "has changed") {
+		t.Fatalf("a damaged backup gave %q", op.Error)
+	}
+	if n := r.Status(r.ctx).Groups; n[0].Primary.Keys+n[1].Primary.Keys != 6000 {
+		t.Fatalf("a refused restore has changed the grid: %+v", n)
+	}
+
+	r.must(os.WriteFile(file, good, 0o600))
+	_, err = r.ask(func() (Operation, error) { return r.Resume(r.ctx, Amendment{}) })
+	r.must(err)
+	r.ends(plan.Restore, Done)
+	r.holds(5000)
+	for _, g := range r.shape("512+1 512+1").Groups {
+		if g.Replicas[0].Keys != g.Primary.Keys {
+			t.Fatalf("the replica has %d keys and its primary %d", g.Replicas[0].Keys, g.Primary.Keys)
+		}
+	}
+}

@@ -1,0 +1,273 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/sidingdb/siding/internal/clock"
+	"github.com/sidingdb/siding/internal/grid/plan"
+	"github.com/sidingdb/siding/internal/grid/server"
+)
+
+const (
+	// DefaultMaxKeyBytes is the largest key that MIGRATE is given unless the user allows more.
+	// Both servers serve nobody while it is sent.
+	DefaultMaxKeyBytes = 64 << 20
+	// A MIGRATE carries up to so many keys or bytes.
+	batchKeys, batchBytes = 200, 2 << 20
+	// An atomic job carries about so many keys or bytes. Each forks the source, and its cut-over
+	// pauses writes for longer the larger it was.
+	jobKeys, jobBytes = 50_000, 256 << 20
+	// roundSlots are moved key by key between two looks at the whole cluster.
+	roundSlots = 8 * server.SlotWidth
+)
+
+// move gives the step's slots to its target, from wherever they are now.
+func (r *run) move(ctx context.Context, step plan.Step) error {
+	for {
+		state, to, err := r.groupOf(ctx, step.To)
+		if err == nil {
+			err = state.Whole()
+		}
+		if err != nil {
+			return err
+		}
+		if len(state.Open) > 0 {
+			if err := r.finishOpen(ctx, state); err != nil {
+				return err
+			}
+			continue
+		}
+		owners := state.Owners()
+		pending := slices.DeleteFunc(slices.Collect(server.Each(step.Slots)), func(slot int) bool { return owners[slot] == to })
+		total := server.Count(step.Slots)
+		done := total - len(pending)
+		r.progress(int64(done), int64(total))
+		if len(pending) == 0 {
+			// A job that a dead controller left may yet take slots away. And the next step, or the
+			// user's next command, may rely on every server knowing the new owner.
+			if waited, err := r.awaitIdle(ctx, state.Groups[to].Primary); err != nil {
+				return err
+			} else if !waited {
+				return r.introduce(ctx, r.answering(state.Members()))
+			}
+			continue
+		}
+		from := owners[pending[0]]
+		pending = slices.DeleteFunc(pending, func(slot int) bool { return owners[slot] != from })
+		movedOne := func() {
+			done++
+			r.progress(int64(done), int64(total))
+		}
+		if err := r.moveSome(ctx, state, pending, state.Groups[from].Primary, state.Groups[to].Primary, movedOne); err != nil {
+			return err
+		}
+	}
+}
+
+func (r *run) moveSome(ctx context.Context, state plan.State, slots []int, from, to plan.Server, movedOne func()) error {
+	fromAtomic, fromErr := hasAtomicMigration(ctx, r.conn(from.Addr))
+	toAtomic, toErr := hasAtomicMigration(ctx, r.conn(to.Addr))
+	if err := errors.Join(fromErr, toErr); err != nil {
+		return err
+	}
+	if fromAtomic && toAtomic {
+		return r.runJob(ctx, slots, from, to)
+	}
+	for _, slot := range slots[:min(len(slots), roundSlots)] {
+		if err := r.moveByKey(ctx, state, server.Move{Slot: slot, From: r.conn(from.Addr), To: r.conn(to.Addr)}, r.maxKeyBytes()); err != nil {
+			return err
+		}
+		movedOne()
+	}
+	return nil
+}
+
+func (r *run) maxKeyBytes() int64 { return cmp.Or(r.request.MaxKeyBytes, DefaultMaxKeyBytes) }
+
+// finishOpen completes hash slots that were left half moved, by anybody. Going on is the only safe
+// way, since the target may have taken writes.
+func (r *run) finishOpen(ctx context.Context, state plan.State) error {
+	owners := state.Owners()
+	for _, open := range state.Open {
+		_, to := state.Find(plan.Ref{ID: open.To})
+		if to < 0 {
+			return refuse("hash slot %d was on its way to a server that has left; mend it with `valkey-cli --cluster fix`", open.Slot)
+		}
+		move := server.Move{Slot: open.Slot, From: r.conn(state.Groups[owners[open.Slot]].Primary.Addr), To: r.conn(state.Groups[to].Primary.Addr)}
+		var err error
+		if move.From == move.To {
+			err = move.Close(ctx, r.primaries(state))
+		} else {
+			err = r.moveByKey(ctx, state, move, math.MaxInt64)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *run) primaries(state plan.State) []*server.Conn {
+	var primaries []plan.Server
+	for _, g := range state.Groups {
+		primaries = append(primaries, g.Primary)
+	}
+	return r.answering(primaries)
+}
+
+// moveByKey looks for a key that is too large before it opens the slot, which could then be
+// neither finished nor given up.
+func (r *run) moveByKey(ctx context.Context, state plan.State, move server.Move, limit int64) error {
+	keys, err := move.Remaining(ctx, math.MaxInt32)
+	if err != nil {
+		return err
+	}
+	sizes, err := keySizes(ctx, move.From, keys)
+	if err != nil {
+		return err
+	}
+	if i := slices.IndexFunc(sizes, func(size int64) bool { return size > limit }); i >= 0 {
+		return refuse("the key %.100q in slot %d takes %d MB, and would block both servers while it moves; it stays where it is. "+
+			"Make it smaller, or allow it with `siding grid resume --max-key-mb`", keys[i], move.Slot/server.SlotWidth, (sizes[i]+1<<20-1)>>20)
+	}
+	if err := move.Open(ctx); err != nil {
+		return err
+	}
+	for {
+		if err := r.send(ctx, move, keys, sizes); err != nil {
+			return err
+		}
+		// Keys made before the slot was opened are not on the list.
+		if keys, err = move.Remaining(ctx, batchKeys); err != nil {
+			return err
+		}
+		if len(keys) == 0 {
+			return move.Close(ctx, r.primaries(state))
+		}
+		sizes = make([]int64, len(keys))
+	}
+}
+
+func (r *run) send(ctx context.Context, move server.Move, keys []string, sizes []int64) error {
+	for len(keys) > 0 {
+		n, bytes := 1, sizes[0]
+		for ; n < min(len(keys), batchKeys) && bytes+sizes[n] <= batchBytes; n++ {
+			bytes += sizes[n]
+		}
+		if err := r.pace(ctx, int64(n)); err != nil {
+			return err
+		}
+		if err := move.Send(ctx, keys[:n]); err != nil {
+			return err
+		}
+		keys, sizes = keys[n:], sizes[n:]
+	}
+	return nil
+}
+
+// pace waits until the keys sent so far are within the rate, and counts the next ones.
+func (r *run) pace(ctx context.Context, keys int64) error {
+	if r.request.Rate == 0 {
+		return nil
+	}
+	if !clock.Sleep(ctx, time.Until(r.paidUntil)) {
+		return ctx.Err()
+	}
+	r.paidUntil = time.Now().Add(time.Duration(keys) * time.Second / time.Duration(r.request.Rate))
+	return nil
+}
+
+func hasAtomicMigration(ctx context.Context, conn *server.Conn) (bool, error) {
+	reply, err := conn.Do(ctx, "COMMAND", "INFO", "cluster|migrateslots")
+	if err != nil {
+		return false, err
+	}
+	commands, err := reply.ToArray()
+	return len(commands) == 1 && !commands[0].IsNil(), err
+}
+
+// runJob moves the first of the slots in one atomic migration.
+func (r *run) runJob(ctx context.Context, slots []int, from, to plan.Server) error {
+	if waited, err := r.awaitIdle(ctx, from); waited || err != nil {
+		return err
+	}
+	source := r.conn(from.Addr)
+	counts, err := countKeys(ctx, source, slots)
+	if err != nil {
+		return err
+	}
+	limit := min(jobKeys, jobBytes*max(from.Keys, 1)/max(from.Bytes, 1), int64(cmp.Or(r.request.Rate, jobKeys)))
+	var ranges []server.Range
+	var keys int64
+	for i, slot := range slots {
+		if keys >= max(limit, 1) && slot%server.SlotWidth == 0 {
+			break
+		}
+		ranges, keys = server.Extend(ranges, slot), keys+counts[i]
+	}
+	command := []string{"CLUSTER", "MIGRATESLOTS", "SLOTSRANGE"}
+	for _, part := range ranges {
+		command = append(command, strconv.Itoa(part.First), strconv.Itoa(part.Last))
+	}
+	if err := r.pace(ctx, keys); err != nil {
+		return err
+	}
+	if err := source.Run(ctx, append(command, "NODE", to.ID)...); err != nil {
+		return err
+	}
+	if _, err := r.awaitIdle(ctx, from); err != nil {
+		return err
+	}
+	jobs, err := migrations(ctx, source)
+	if err == nil && (len(jobs) == 0 || jobs[0].state != "success") {
+		return fmt.Errorf("the migration from %s to %s did not succeed: %s", from, to, cmp.Or(append(jobs, job{})[0].message, "see their logs"))
+	}
+	return err
+}
+
+// awaitIdle waits until a server has no atomic migration in progress, and reports whether it had.
+func (r *run) awaitIdle(ctx context.Context, s plan.Server) (waited bool, err error) {
+	if atomic, err := hasAtomicMigration(ctx, r.conn(s.Addr)); !atomic {
+		return false, err
+	}
+	for ; ; waited = true {
+		jobs, err := migrations(ctx, r.conn(s.Addr))
+		if err != nil || !slices.ContainsFunc(jobs, job.active) {
+			return waited, err
+		}
+		if !clock.Sleep(ctx, 10*time.Millisecond) {
+			return true, ctx.Err()
+		}
+	}
+}
+
+type job struct{ state, message string }
+
+func (j job) active() bool {
+	return j.state != "success" && j.state != "failed" && j.state != "cancelled"
+}
+
+// migrations lists a server's jobs, newest first.
+func migrations(ctx context.Context, conn *server.Conn) ([]job, error) {
+	reply, err := conn.Do(ctx, "CLUSTER", "GETSLOTMIGRATIONS")
+	if err != nil {
+		return nil, err
+	}
+	entries, err := reply.ToArray()
+	jobs := make([]job, len(entries))
+	for i := range entries {
+		fields, err := entries[i].AsStrMap()
+		if err != nil {
+			return nil, err
+		}
+		jobs[i] = job{fields["state"], fields["message"]}
+	}
+	return jobs, err
+}
