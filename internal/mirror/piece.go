@@ -14,7 +14,7 @@ import (
 const (
 	// A piece of defaultPieceSize keeps the grid busy, and the stream waiting, for a few
 	// milliseconds. A hash weighs hashWeight beside its bytes: that is what a command costs.
-	defaultPieceSize = 2 << 20
+	defaultPieceSize = 3 << 20
 	hashWeight       = 512
 )
 
@@ -100,8 +100,9 @@ type cutter struct {
 
 func (c *cutter) add(ctx context.Context, r *spill.Record) error {
 	sameHash := c.open != nil && bytes.Equal(c.open.key, r.Key)
-	if !sameHash || c.piece.weight-c.fromWeight >= c.pass.pieceSize {
-		if c.piece.weight >= c.pass.pieceSize {
+	if size := c.pass.pieceSize; !sameHash || c.piece.weight-c.fromWeight >= size {
+		// A piece runs a little over to end with a slot, which then takes one call.
+		if weight := c.piece.weight; weight >= size && (sameHash || r.Slot != c.open.slot || weight >= size+size/8) {
 			c.open.unfinished = sameHash
 			if err := c.cut(ctx, r.Slot); err != nil {
 				return err

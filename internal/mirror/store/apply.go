@@ -1,17 +1,16 @@
 package store
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha1"
 	_ "embed"
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"slices"
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/sidingdb/siding/internal/grid"
 	"github.com/sidingdb/siding/internal/resp"
 	"github.com/sidingdb/siding/internal/view"
 )
@@ -96,23 +95,19 @@ const shipmentSize = 128 << 10
 // Apply makes the calls, which must be for different slots, in no particular order. After an error
 // any of them may have taken effect, or may yet. One Apply may run at a time.
 func (s *Store) Apply(ctx context.Context, calls []Call) error {
-	var bulk []*Call
-	scripted := make([]*Call, 0, len(calls))
+	pending := make([]*Call, len(calls))
 	for i := range calls {
-		if c := &calls[i]; c.bulk() {
-			bulk = append(bulk, c)
-		} else {
-			scripted = append(scripted, c)
-		}
+		pending[i] = &calls[i]
 	}
-	if len(bulk) > 0 && s.restores {
+	many := bulk(calls)
+	if many && s.restores {
 		var err error
-		if bulk, err = s.transact(ctx, bulk); err != nil {
+		if pending, err = s.transact(ctx, pending); err != nil {
 			return err
 		}
 	}
-	err := s.runScript(ctx, append(scripted, bulk...))
-	s.restores = s.restores || err == nil && slices.ContainsFunc(bulk, func(c *Call) bool { return dumpable(c.Ops[0].Fields) })
+	err := s.runScript(ctx, pending)
+	s.restores = s.restores || many && err == nil
 	return err
 }
 
@@ -127,10 +122,10 @@ func (s *Store) runScript(ctx context.Context, calls []*Call) error {
 		for next.reset(); len(calls) > 0 && len(next.out) < shipmentSize; calls = calls[1:] {
 			next.add(calls[0], s.slotKeys[calls[0].Slot])
 		}
-		if requests := next.finish(); len(calls) > 0 {
-			shipping.Go(func() error { return s.ship(ctx, requests) })
+		if next.finish(); len(calls) > 0 {
+			shipping.Go(func() error { return s.ship(ctx, next) })
 		} else {
-			err = s.ship(ctx, requests)
+			err = s.ship(ctx, next)
 		}
 	}
 	if earlier := shipping.Wait(); earlier != nil {
@@ -139,12 +134,12 @@ func (s *Store) runScript(ctx context.Context, calls []*Call) error {
 	return err
 }
 
-func (s *Store) ship(ctx context.Context, calls []grid.Call) error {
+func (s *Store) ship(ctx context.Context, next *shipment) error {
 	for {
-		if err := s.writer.Do(ctx, calls); err != nil {
+		if err := s.writer.Do(ctx, next.requests); err != nil {
 			return err
 		}
-		err := firstFailure(calls)
+		err := next.firstFailure()
 		if refusal, ok := errors.AsType[resp.Error](err); !ok || refusal.Code() != "NOSCRIPT" {
 			return err
 		}
@@ -160,14 +155,14 @@ func (s *Store) ship(ctx context.Context, calls []grid.Call) error {
 	}
 }
 
-func firstFailure(calls []grid.Call) error {
-	for i := range calls {
-		reply := calls[i].Reply
+func (s *shipment) firstFailure() error {
+	for i, c := range s.calls {
+		reply := s.requests[i].Reply
 		if err := reply.Err(); err != nil {
 			return fmt.Errorf("the grid refuses writes: %w", err)
 		}
-		if reply.Kind() != ':' {
-			return &ConflictError{Slot: calls[i].Slot, State: string(reply.Bytes())}
+		if reply.Kind() != ':' && !bytes.Equal(reply.Bytes(), c.Next) {
+			return &ConflictError{Slot: c.Slot, State: string(reply.Bytes())}
 		}
 	}
 	return nil

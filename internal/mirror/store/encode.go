@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"slices"
 
 	"github.com/sidingdb/siding/internal/grid"
@@ -125,8 +126,9 @@ func appendCommands(dst []byte, steps []step) []byte {
 // keptSize is the largest buffer that is kept after use.
 const keptSize = 4 * shipmentSize
 
-// A shipment is some calls, as requests that run apply.lua.
+// A shipment is some calls, as requests to be sent together.
 type shipment struct {
+	calls    []*Call
 	out      []byte
 	ends     []int
 	requests []grid.Call
@@ -139,10 +141,20 @@ func (s *shipment) reset() {
 	if cap(s.out) > keptSize {
 		*s = shipment{}
 	}
-	s.out, s.ends, s.requests = s.out[:0], s.ends[:0], s.requests[:0]
+	s.calls, s.out, s.ends = s.calls[:0], s.out[:0], s.ends[:0]
 }
 
 func (s *shipment) add(c *Call, slotKey []byte) {
+	if bytes.Equal(c.Expect, c.Next) {
+		// A call that only checks its slot needs no script.
+		s.out = resp.AppendBulk(resp.AppendBulk(resp.AppendBulk(resp.AppendArray(s.out, 3), "HGET"), slotKey), stateField)
+	} else {
+		s.appendScript(c, slotKey)
+	}
+	s.calls, s.ends = append(s.calls, c), append(s.ends, len(s.out))
+}
+
+func (s *shipment) appendScript(c *Call, slotKey []byte) {
 	s.steps, s.plan = appendSteps(s.steps[:0], c, slotKey), s.plan[:0]
 	words := 7 + len(s.steps)
 	for i := range s.steps {
@@ -158,22 +170,15 @@ func (s *shipment) add(c *Call, slotKey []byte) {
 	for i := range s.steps {
 		out = s.steps[i].appendData(out)
 	}
-	s.out, s.ends = out, append(s.ends, len(out))
+	s.out = out
 	clear(s.steps)
-
-	if n := len(s.requests); n < cap(s.requests) {
-		s.requests = s.requests[:n+1] // This keeps the capacity of its reply.
-	} else {
-		s.requests = append(s.requests, grid.Call{})
-	}
-	s.requests[len(s.requests)-1].Slot = c.Slot
 }
 
-// finish returns the requests, which are valid until reset.
-func (s *shipment) finish() []grid.Call {
+// finish fills in the requests, keeping the capacity of earlier replies.
+func (s *shipment) finish() {
+	s.requests = slices.Grow(s.requests[:0], len(s.calls))[:len(s.calls)]
 	from := 0
 	for i, to := range s.ends {
-		s.requests[i].Request, from = s.out[from:to], to
+		s.requests[i].Slot, s.requests[i].Request, from = s.calls[i].Slot, s.out[from:to], to
 	}
-	return s.requests
 }

@@ -209,7 +209,7 @@ func TestBulkCallsAreGuardedAndFollowTheirSlot(t *testing.T) {
 		t.Fatal(err)
 	}
 	tags = tags[:1]
-	ops := slices.Repeat([]Op{{Action: Replace}}, bulkOps)
+	ops := slices.Repeat([]Op{{Action: Replace, Fields: put("f", "1").Fields}}, bulkOps)
 	err := errors.Join(apply("", "a"), s.Apply(ctx, call("{a}", "a", "b", append(ops, Op{Action: Adopt, From: []byte("{a}none")})...)))
 	if state := fetch(t, s, Lookup{Key: s.slotKeys[slot]}); !errors.Is(err, errHalfDone) || len(state) > 0 {
 		t.Errorf("got %v, and the slot has %v", err, state)

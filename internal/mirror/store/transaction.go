@@ -12,17 +12,28 @@ import (
 	"github.com/sidingdb/siding/internal/resp"
 )
 
-// A script costs the server up to twice as much for each key as the bare command does. So a call
-// that replaces many hashes is first tried as an optimistic transaction, which makes the same
+// A script costs the server up to twice as much for each key as the bare command does. So calls
+// that replace many hashes are first tried as optimistic transactions, which make the same
 // comparison with WATCH. That takes a round trip for each slot, and is only a short cut: at anything
 // unusual it gives up, and the script settles the call.
 const (
 	bulkOps = 8
 	// lanesPerGroup transactions are under way at once, to hide their round trips.
-	lanesPerGroup = 4
+	lanesPerGroup = 8
 )
 
-func (c *Call) bulk() bool { return len(c.Ops) >= bulkOps && c.Ops[0].Action == Replace }
+// bulk reports whether the calls replace enough hashes each, on average, to be worth it.
+func bulk(calls []Call) bool {
+	dumps := 0
+	for i := range calls {
+		for _, op := range calls[i].Ops {
+			if op.Action == Replace && len(op.Fields) > 0 && len(op.Fields[0].Value) <= maxDumpText {
+				dumps++
+			}
+		}
+	}
+	return dumps >= bulkOps*len(calls)
+}
 
 var (
 	errUnusual = errors.New("the transaction did not go through")
