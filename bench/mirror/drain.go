@@ -81,6 +81,9 @@ func (b *bench) drainBacklog(ctx context.Context, rigs []*rig, size int) (table 
 	if err != nil {
 		return nil, err
 	}
+	if err := b.db.Exec(ctx, "SELECT pg_terminate_backend(active_pid, 10000), pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = 'baseline'"); err != nil {
+		return nil, err
+	}
 	naive.left = min(changes, 100_000)
 	roundTrips, err := rate(naive.left, func() error { return naive.run(ctx) })
 	if err != nil {
@@ -126,7 +129,7 @@ func (b *bench) receive(ctx context.Context, end pglogrepl.LSN) error {
 	if err != nil {
 		return err
 	}
-	return output(exec.CommandContext(ctx, program, "-d", b.db.URL(), "-S", "baseline", "--start", "--drop-slot", "-E", end.String(),
+	return output(exec.CommandContext(ctx, program, "-d", b.db.URL(), "-S", "baseline", "--start", "-E", end.String(),
 		"-f", os.DevNull, "-F", "0", "-o", "proto_version=1", "-o", "publication_names="+publication))
 }
 
