@@ -23,3 +23,19 @@ func TestTagsFallInTheirSlotsAndNeverChange(t *testing.T) {
 		t.Errorf("the tags have digest %s; grids in use have keys named by tags with digest %s", got, stored)
 	}
 }
+
+func TestSlotsOfKeysOfEveryLengthEqualABitwiseCRC(t *testing.T) {
+	t.Parallel()
+	var key []byte
+	var crc uint16
+	for i := range 100 {
+		if grid.Slot(key) != int(crc%grid.Slots) || grid.Slot(string(key)) != grid.Slot(key) {
+			t.Fatalf("key %q falls in slot %d, not %d", key, grid.Slot(key), crc%grid.Slots)
+		}
+		c := byte(i * 38) // Even, so never a brace.
+		key, crc = append(key, c), crc^uint16(c)<<8
+		for range 8 {
+			crc = crc<<1 ^ 0x1021*(crc>>15)
+		}
+	}
+}
