@@ -78,7 +78,7 @@ type batch struct {
 	shedding bool
 	// stalled stops the execution of commands until the batch has been answered.
 	stalled bool
-	// recalled and marksRead say that the next command has waited for its script, or for its marks.
+	// recalled and marksRead say that the next command has waited for its code, or for its marks.
 	recalled, marksRead bool
 
 	window                int

@@ -19,8 +19,9 @@ type confinement struct {
 }
 
 // confinedCommands are those that a confined connection may run: none that lists or wipes keys.
-var confinedCommands = strings.Fields("+@all -@admin -@dangerous -scan -randomkey -dbsize -move -cluster -acl " +
-	"-select +select|0 +sort +sort_ro +restore +info")
+var confinedCommands = strings.Fields("+@all -@admin -@dangerous -@keyspace -cluster -acl -select +select|0 +info " +
+	"+copy +del +dump +exists +expire +expireat +expiretime +object +persist +pexpire +pexpireat +pexpiretime " +
+	"+pttl +rename +renamenx +restore +sort +sort_ro +touch +ttl +type +unlink")
 
 // newConfinement derives the name from the rules, so that proxies which know different views never
 // change each other's users, and the password from the grid's, so that all agree on it.
@@ -58,6 +59,8 @@ func newConfinement(a *account, views map[string]*servedView, secret string) *co
 	rules = append(append(rules, "resetchannels", "&*"), confinedCommands...)
 	if a.ReadOnly {
 		rules = append(rules, "-@write", "-publish", "-spublish")
+	} else {
+		rules = append(rules, "~"+barrierPrefix+"*")
 	}
 	digest := sha256.Sum256([]byte(strings.Join(rules, " ")))
 	mac := hmac.New(sha256.New, []byte(secret))
@@ -83,7 +86,7 @@ func appendExits(dst []string, path string, rests, prefixes []string) []string {
 	if len(rests) == 0 || slices.Contains(prefixes, "") {
 		return dst
 	}
-	for i := 0; i < len(rests); i++ { //nolint:intrange // The list grows meanwhile.
+	for i := 0; i < len(rests); i++ { // The list grows meanwhile.
 		if after, starred := strings.CutPrefix(rests[i], "*"); starred && !slices.Contains(rests, after) {
 			rests = append(rests, after)
 		}

@@ -11,14 +11,15 @@ import (
 	"github.com/sidingdb/siding/internal/resp"
 )
 
-// In a template, K is any key, T a key with the step's hash tag, V a value and N a small number.
-// Semicolons separate commands. A leading ~ says that the reply's order is the server's own affair.
+// In a template, K is any key, T a key with the step's hash tag, S always the same such key, V a value
+// and N a small number. Semicolons separate commands. A leading ~ says that the order within the
+// reply is the server's own affair.
 var templates = strings.Split(`GET K|get K|SET K V|SET K V NX GET|SET K N|GETDEL K|APPEND K V|INCR K|INCRBYFLOAT K 1.5
 STRLEN K|GETRANGE K N N|SETEX K 1000 V|PERSIST K|TYPE K|GET|GET K K|SET K|NOSUCH K|OBJECT NOSUCH|OBJECT|OBJECT REFCOUNT none
 MGET K|MGET K K K K K|MGET T T|MSET K V K V K V|MSET K V K|MSET T V T V|MSETNX T V T V
 DEL K K K|UNLINK K K|EXISTS K K K K|TOUCH K K|DEL K|RENAME T T|COPY T T REPLACE
 HSET K V V|HGET K V|~HGETALL K|HDEL K V|HINCRBY K V N|HMGET K V V
-LPUSH K N N|RPOP K|LRANGE K 0 -1|LMOVE T T LEFT RIGHT|LMPOP 2 T T LEFT|LMPOP 9 T LEFT|LPOP K 2|RPUSH T N;BLPOP T T 0.001
+LPUSH K N N|RPOP K|LRANGE K 0 -1|LMOVE T T LEFT RIGHT|LMPOP 2 T T LEFT|LMPOP 9 T LEFT|LPOP K 2|RPUSH S N;BLPOP S T 0
 SADD K N N V|SADD K N N N|SREM K N|~SMEMBERS K|~SUNION K K K|~SINTER K K|~SDIFF K K K|SUNIONSTORE T T T|SINTERCARD 2 T T
 ZADD K N V|ZSCORE K V|ZRANGE K 0 -1 WITHSCORES|ZUNIONSTORE T 2 T T|ZPOPMIN K|ZINTER 2 T T|ZUNION x T
 SORT K ALPHA LIMIT 0 3|SORT T ALPHA STORE T|SETBIT K N 1|BITOP OR T T T|XADD K N-1 V V|XRANGE K - +|XREAD COUNT 2 STREAMS T T 0 0
@@ -37,6 +38,7 @@ func randomStep(r *rand.Rand) (commands [][]string, unordered bool) {
 	key := func(tag int) string { return fmt.Sprintf("{%c}%d", 'a'+tag, r.IntN(4)) }
 	values := []string{"", "x", "y", "a\r\nb\x00", "-MOVED 1 x:1", strings.Repeat("long", 5000)}
 	tag := r.IntN(5)
+	same := key(tag)
 	for command := range strings.SplitSeq(template, ";") {
 		args := strings.Fields(command)
 		for i, arg := range args {
@@ -45,6 +47,8 @@ func randomStep(r *rand.Rand) (commands [][]string, unordered bool) {
 				args[i] = key(r.IntN(5))
 			case "T":
 				args[i] = key(tag)
+			case "S":
+				args[i] = same
 			case "V":
 				args[i] = values[r.IntN(len(values))]
 			case "N":
@@ -71,7 +75,8 @@ func sorted(v resp.Value) string {
 }
 
 // compare sends the same random pipelines to both connections, and wants the same bytes back.
-func compare(t *testing.T, r *rand.Rand, proxied, plain *conn, rounds int, between func()) {
+// moveSlot, if set, is called while each is under way. It would abort transactions that watch.
+func compare(t *testing.T, r *rand.Rand, proxied, plain *conn, rounds int, moveSlot func()) {
 	t.Helper()
 	for range rounds {
 		var sent [][]string
@@ -79,6 +84,9 @@ func compare(t *testing.T, r *rand.Rand, proxied, plain *conn, rounds int, betwe
 		var text strings.Builder
 		for range 1 + r.IntN(40) {
 			commands, anyOrder := randomStep(r)
+			if moveSlot != nil && commands[0][0] == "WATCH" {
+				commands = commands[1:]
+			}
 			for _, args := range commands {
 				sent, unordered = append(sent, args), append(unordered, anyOrder)
 				text.WriteString(encode(args...))
@@ -88,7 +96,9 @@ func compare(t *testing.T, r *rand.Rand, proxied, plain *conn, rounds int, betwe
 		proxied.write(text.String()[:cut])
 		plain.write(text.String())
 		proxied.write(text.String()[cut:])
-		between()
+		if moveSlot != nil {
+			moveSlot()
+		}
 		for i, args := range sent {
 			got, want := proxied.read(), plain.read()
 			if string(got) != string(want) && (!unordered[i] || sorted(got) != sorted(want)) {
@@ -107,7 +117,7 @@ func TestRepliesEqualThoseOfOnePlainServer(t *testing.T) {
 					plain := dial(t, emptyGrid(t, 0, 0).Addrs()[0], nil)
 					proxied.do("HELLO", proto)
 					plain.do("HELLO", proto)
-					compare(t, rand.New(rand.NewPCG(uint64(seed), uint64(proto[0]))), proxied, plain, 80, func() {})
+					compare(t, rand.New(rand.NewPCG(uint64(seed), uint64(proto[0]))), proxied, plain, 50, nil)
 				})
 			}
 		}

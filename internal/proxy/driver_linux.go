@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"runtime"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -64,19 +65,32 @@ func (d *epollDriver) attach(conn net.Conn, p peer) (transport, error) {
 func (d *epollDriver) run(ctx context.Context) {
 	defer unix.Close(d.fd)
 	l, events, buf := d.loop, make([]unix.EpollEvent, maxEvents), make([]byte, readSize)
+	spare, expecting := l.options.Threads < runtime.GOMAXPROCS(0), false
 	for ctx.Err() == nil {
-		// The only error that a valid call can give is an interruption.
-		n, _ := unix.EpollWait(d.fd, events, int(tick.Milliseconds()))
+		n := d.wait(events, spare && expecting)
 		l.enter()
-		for _, event := range events[:max(n, 0)] {
+		for _, event := range events[:n] {
 			// The descriptor may have been closed or reused since, so only a read's result is believed.
 			if s := d.sockets[event.Fd]; s != nil {
 				s.handle(event.Events, buf)
 			}
 		}
 		l.tick()
+		expecting = n > 0 && l.inFlight > 0
 		l.leave()
 	}
+}
+
+// wait returns how many events it found within a tick. If soon is set, it waits a millisecond at most
+// and does not tell the scheduler, which saves waking the runtime's monitor but keeps other goroutines
+// off this processor. The only error that a valid call can give is an interruption.
+func (d *epollDriver) wait(events []unix.EpollEvent, soon bool) int {
+	if !soon {
+		n, _ := unix.EpollWait(d.fd, events, int(tick.Milliseconds()))
+		return max(n, 0)
+	}
+	n, _, _ := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(d.fd), uintptr(unsafe.Pointer(&events[0])), uintptr(len(events)), 1, 0, 0)
+	return max(int(n), 0)
 }
 
 // A socket is a transport that an epollDriver polls.

@@ -95,7 +95,7 @@ func (c *client) scan(in *invocation) bool {
 func (c *client) listKeys(in *invocation) bool {
 	p, a, args := c.loop.proxy, c.account, texts(in.args)
 	return c.offload(in.command, func(ctx context.Context) ([]byte, error) {
-		replies, err := p.askAll(ctx, args...)
+		replies, err := p.askAll(ctx, true, args...)
 		var keys []resp.Value
 		listed := map[string]bool{} // A key that is moving can be seen twice.
 		for _, reply := range replies {
@@ -132,7 +132,7 @@ func (c *client) countKeys(in *invocation) bool {
 			err := p.walk(ctx, "*", func(keys resp.Value) bool { count += int64(len(visible(a, keys))); return true })
 			return resp.AppendInt(nil, count), err
 		}
-		sizes, err := p.askAll(ctx, "DBSIZE")
+		sizes, err := p.askAll(ctx, true, "DBSIZE")
 		if err != nil {
 			return nil, err
 		}

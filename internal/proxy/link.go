@@ -7,13 +7,17 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sidingdb/siding/internal/grid"
 	"github.com/sidingdb/siding/internal/resp"
+	"github.com/sidingdb/siding/internal/view"
 )
 
 const (
 	// waitSlice is the time-out of one WAIT, in milliseconds. After it the number of replicas is
 	// looked up again, so a replica's death delays writes and need not fail them.
 	waitSlice = 250
+	// barrierPrefix starts the names of the keys that enqueueWait uses. A hash tag follows it.
+	barrierPrefix = view.Reserved + "barrier:{"
 	// suspectSilence is how long a server may owe a reply before the topology is read again, and
 	// all the time that one gets which has been replaced.
 	suspectSilence = time.Second
@@ -59,6 +63,8 @@ type link struct {
 
 	// unconfirmed says that a write needs a WAIT that has not been queued.
 	unconfirmed bool
+	// writtenSlot is the slot of the latest write.
+	writtenSlot int
 	// waiting says that calls[sent-1] is a WAIT for waitingFor replicas. Nothing is sent behind it.
 	waiting    bool
 	waitingFor int
@@ -129,14 +135,25 @@ func (k *link) startRound() {
 		}
 		holding := k.head < k.answered
 		if k.waiting = k.waitingFor > 0 || holding; k.waiting {
-			from := len(k.log)
-			k.log = resp.AppendBulk(resp.AppendArray(k.log, 3), "WAIT")
-			k.log = resp.AppendBulkInt(resp.AppendBulkInt(k.log, int64(k.waitingFor)), waitSlice)
-			k.enqueue(nil, 0, 0, from)
+			k.enqueueWait()
 		}
 	}
 	k.unconfirmed = false
 	k.sent, k.sentAt = len(k.calls), len(k.log)
+}
+
+// enqueueWait makes and removes a key before the WAIT, which covers the server's changes only up to
+// this connection's last one. A write that changes nothing, such as an SADD repeated after an unknown
+// outcome, would otherwise be acknowledged while what it found may still be lost.
+func (k *link) enqueueWait() {
+	var space [len(barrierPrefix) + 16]byte
+	key := append(append(append(space[:0], barrierPrefix...), grid.Tag(k.writtenSlot)...), '}')
+	from := len(k.log)
+	k.log = resp.AppendBulk(resp.AppendBulk(resp.AppendBulk(resp.AppendArray(k.log, 3), "SET"), key), "")
+	k.log = resp.AppendBulk(resp.AppendBulk(resp.AppendArray(k.log, 2), "DEL"), key)
+	k.log = resp.AppendBulk(resp.AppendArray(k.log, 3), "WAIT")
+	k.log = resp.AppendBulkInt(resp.AppendBulkInt(k.log, int64(k.waitingFor)), waitSlice)
+	k.enqueue(nil, 0, 2, from)
 }
 
 func (k *link) received(p []byte) {

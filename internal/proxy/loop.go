@@ -92,6 +92,7 @@ type loop struct {
 func newLoop(p *Proxy) *loop {
 	o := &p.options
 	l := &loop{
+		slowQuota:    slowPerTick,
 		proxy:        p,
 		options:      o,
 		catalog:      p.directory.catalog,

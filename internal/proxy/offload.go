@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"sync"
 
+	"github.com/sidingdb/siding/internal/clock"
 	"github.com/sidingdb/siding/internal/grid"
 	"github.com/sidingdb/siding/internal/resp"
 )
@@ -58,8 +59,9 @@ func (p *Proxy) askEach(ctx context.Context, topology *grid.Topology, args []str
 }
 
 // askAll returns every group's reply to a command that is safe to repeat, or else an error.
-func (p *Proxy) askAll(ctx context.Context, args ...string) (replies []resp.Value, err error) {
-	err = p.persist(ctx, true, func(topology *grid.Topology) error {
+// verify is as for persist.
+func (p *Proxy) askAll(ctx context.Context, verify bool, args ...string) (replies []resp.Value, err error) {
+	err = p.persist(ctx, verify, func(topology *grid.Topology) error {
 		var errs []error
 		replies, errs = p.askEach(ctx, topology, args)
 		return errors.Join(errs...)
@@ -90,7 +92,7 @@ func (p *Proxy) persist(ctx context.Context, verify bool, attempt func(*grid.Top
 		if err == nil {
 			return nil
 		}
-		if p.suspectTopology(); !sleep(patience, pollPause) {
+		if p.suspectTopology(); !clock.Sleep(patience, pollPause) {
 			return err
 		}
 	}

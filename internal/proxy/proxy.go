@@ -20,6 +20,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sidingdb/siding/internal/clock"
 	"github.com/sidingdb/siding/internal/grid"
 )
 
@@ -59,7 +60,7 @@ type Proxy struct {
 // for plain TCP, and closes it if it fails. Otherwise Serve must be called, to release what New takes.
 func New(ctx context.Context, listener net.Listener, options Options) (*Proxy, error) {
 	p := &Proxy{options: options.withDefaults(), listener: listener, started: time.Now(), stale: make(chan struct{}, 1)}
-	p.accounts = newAccounts(options.Users)
+	p.accounts, p.directory.absences = newAccounts(options.Users), map[string]int{}
 	var err error
 	if p.grid, err = grid.Connect(ctx, options.Grid); err != nil {
 		_ = listener.Close()
@@ -138,7 +139,7 @@ func (p *Proxy) Serve(ctx context.Context) error {
 			return err
 		default: // Usually there are no file descriptors left, until a client leaves.
 			p.options.Log.Warn("cannot accept a client", "error", err)
-			sleep(ctx, time.Second)
+			clock.Sleep(ctx, time.Second)
 		}
 	}
 }
@@ -170,17 +171,7 @@ func (p *Proxy) drain() {
 	})
 	ctx, cancel := context.WithTimeout(p.life, p.options.DrainTimeout)
 	defer cancel()
-	for p.clients.Load() > 0 && sleep(ctx, tick) {
+	for p.clients.Load() > 0 && clock.Sleep(ctx, tick) {
 		p.eachLoop(func(l *loop) { l.unblockClients(ctx) })
-	}
-}
-
-// sleep reports false if ctx ends before the time has passed.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }

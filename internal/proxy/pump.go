@@ -6,6 +6,10 @@ import (
 	"net"
 	"sync"
 	"time"
+
+	"github.com/valyala/bytebufferpool"
+
+	"github.com/sidingdb/siding/internal/clock"
 )
 
 const (
@@ -19,7 +23,7 @@ const (
 type pumpDriver struct{ loop *loop }
 
 func (d pumpDriver) run(ctx context.Context) {
-	for sleep(ctx, tick) {
+	for clock.Sleep(ctx, tick) {
 		d.loop.do(d.loop.tick)
 	}
 }
@@ -44,7 +48,8 @@ type pump struct {
 
 	mu       sync.Mutex
 	writable sync.Cond
-	pending  []byte
+	// pending is nil when there is nothing to write, so that an idle connection holds no memory.
+	pending *bytebufferpool.ByteBuffer
 	// jammed says that the peer waits to write more.
 	jammed bool
 	// halfClosing and closing say what to do after pending has been written.
@@ -79,18 +84,17 @@ func (t *pump) read() {
 
 func (t *pump) drain() {
 	defer t.conn.Close()
-	var out []byte
 	for {
 		t.mu.Lock()
-		for len(t.pending) == 0 && !t.halfClosing && !t.closing {
+		for t.pending == nil && !t.halfClosing && !t.closing {
 			t.writable.Wait()
 		}
-		out, t.pending = t.pending, out[:0]
-		jammed, halfClosing, closing := t.jammed, t.halfClosing, t.closing
-		t.jammed, t.halfClosing = false, false
+		out, jammed, halfClosing, closing := t.pending, t.jammed, t.halfClosing, t.closing
+		t.pending, t.jammed, t.halfClosing = nil, false, false
 		t.mu.Unlock()
-		if len(out) > 0 {
-			if _, err := t.conn.Write(out); err != nil {
+		if out != nil {
+			_, err := t.conn.Write(out.B)
+			if bytebufferpool.Put(out); err != nil {
 				t.tell(func() { t.peer.ended(io.ErrClosedPipe) })
 				return
 			}
@@ -103,8 +107,6 @@ func (t *pump) drain() {
 		}
 		if jammed {
 			t.tell(t.peer.writable)
-		} else if cap(out) > chunkSize && len(out) < cap(out)/8 {
-			out = nil
 		}
 	}
 }
@@ -119,8 +121,11 @@ func (t *pump) tell(event func()) {
 
 func (t *pump) write(p []byte) int {
 	t.mu.Lock()
-	n := min(len(p), pumpWrite-len(t.pending))
-	t.pending, t.jammed = append(t.pending, p[:n]...), t.jammed || n < len(p)
+	if t.pending == nil {
+		t.pending = bytebufferpool.Get()
+	}
+	n := min(len(p), pumpWrite-t.pending.Len())
+	t.pending.B, t.jammed = append(t.pending.B, p[:n]...), t.jammed || n < len(p)
 	t.mu.Unlock()
 	t.writable.Signal()
 	return n

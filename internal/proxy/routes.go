@@ -11,6 +11,8 @@ import (
 // makes PUBLISH count its receivers rightly.
 const homeSlot = 0
 
+const blockSlots = 64
+
 // routes is what a loop knows of the grid.
 type routes struct {
 	topology *grid.Topology
@@ -19,8 +21,11 @@ type routes struct {
 	epoch int
 	// primaries is parallel to topology.Groups.
 	primaries []*node
-	byAddr    map[string]*node
-	lanes     map[laneKey]*lane
+	// blocks has the owner of each run of blockSlots slots, or nil if it has several. Unlike the
+	// topology's table, it stays in the processor's cache.
+	blocks [grid.Slots / blockSlots]*node
+	byAddr map[string]*node
+	lanes  map[laneKey]*lane
 	// plain has the lanes of RESP2 and of RESP3 for each effect.
 	plain [2][effects]*lane
 }
@@ -85,7 +90,12 @@ func (l *loop) node(addr string) *node {
 	return l.byAddr[addr]
 }
 
-func (l *loop) owner(slot int) *node { return l.primaries[l.topology.Owner(slot)] }
+func (l *loop) owner(slot int) *node {
+	if n := l.blocks[slot/blockSlots]; n != nil {
+		return n
+	}
+	return l.primaries[l.topology.Owner(slot)]
+}
 
 func (l *loop) adopt(topology *grid.Topology) {
 	if topology == l.topology {
@@ -107,6 +117,13 @@ func (l *loop) adopt(topology *grid.Topology) {
 		if n.replicas > 0 && l.options.ReplicaReads {
 			reads, n.reader = replicaLane, l.node(group.Replicas[rand.IntN(n.replicas)])
 			n.reader.retired = false
+		}
+	}
+	for slot := range grid.Slots {
+		if n, block := l.primaries[topology.Owner(slot)], &l.blocks[slot/blockSlots]; slot%blockSlots == 0 {
+			*block = n
+		} else if *block != n {
+			*block = nil
 		}
 	}
 	for i := range l.plain {

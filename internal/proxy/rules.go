@@ -123,7 +123,8 @@ func ruleSets() []ruleSet {
 		{"script|flush/-2", all, privileged((*client).scriptFlush)},
 		{"script|kill/2 function|kill/2", all, privileged((*client).killScripts)},
 		{"function|load/-3 function|delete/3 function|flush/-2 function|restore/-3", all, privileged((*client).changeFunctions)},
-		{"function|list/-2 function|dump/2 function|stats/2 command lolwut", home, rule{run: (*client).forwardHome}},
+		{"function|list/-2 function|dump/2 function|stats/2", home, rule{run: (*client).readFunctions}},
+		{"command lolwut", home, rule{run: (*client).forwardHome}},
 		{"time/1", home, rule{run: (*client).forwardHome, inTransaction: queued}},
 
 		{"scan/-2", "Goes through the groups in turn", alone((*client).scan)},
@@ -140,6 +141,7 @@ func ruleSets() []ruleSet {
 		{"ping", local, rule{run: (*client).ping, subscribed: true, inTransaction: queued}},
 		{"echo/2", local, rule{run: (*client).echo, inTransaction: queued}},
 		{"select/2", "Database 0 only", rule{run: (*client).selectDatabase, inTransaction: queued}},
+		{"readonly/1 readwrite/1", "Accepted, with no effect", rule{run: (*client).agree}},
 		{"hello", local, rule{run: (*client).hello, alone: true, anonymous: true}},
 		{"auth/-2", local, rule{run: (*client).auth, alone: true, anonymous: true}},
 		{"reset/1", local, rule{run: (*client).reset, alone: true, anonymous: true, subscribed: true, inTransaction: immediate}},
@@ -157,7 +159,7 @@ func ruleSets() []ruleSet {
 		{"siding|hotkeys/2 siding|bigkeys/2", "This proxy's hottest and largest keys", privileged((*client).keyReport)},
 
 		refused("flushall flushdb", wipesGrid),
-		refused("cluster readonly readwrite asking", notCluster),
+		refused("cluster asking", notCluster),
 		refused("move swapdb", oneDatabase),
 		refused("client|reply client|no-touch client|no-evict script|debug", sharedConnection),
 		refused("config debug replicaof slaveof failover shutdown save bgsave bgrewriteaof monitor sync psync "+

@@ -16,7 +16,9 @@ import (
 const (
 	// sampleStride is the mean distance between the requests that are sampled for hot keys.
 	sampleStride = 64
-	hotCells     = 512
+	// alwaysSized is the size above which every request is considered for the largest keys.
+	alwaysSized = 1 << 10
+	hotCells    = 512
 	// reportedKeys is how many keys a report has, and keyBytes how much of each.
 	reportedKeys = 16
 	keyBytes     = 256

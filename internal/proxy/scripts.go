@@ -4,8 +4,6 @@ import (
 	"context"
 	"crypto/sha1"
 	"encoding/hex"
-	"errors"
-	"fmt"
 	"strings"
 	"sync"
 
@@ -106,7 +104,9 @@ func (c *client) script(in *invocation) bool {
 		if body, known = p.scripts.body(in.args[1]); known {
 			name = "eval"
 		} else if !c.recalled {
-			return c.recall(string(in.args[1]))
+			// If it is not found, the server is asked by the hash and answers for itself.
+			sha := string(in.args[1])
+			return c.recall(func(ctx context.Context) { _, _ = p.recallScript(ctx, sha) })
 		}
 	}
 	e, suffix := cmd.effect, ""
@@ -142,13 +142,12 @@ func (c *client) script(in *invocation) bool {
 	return true
 }
 
-// recall stalls the client while a script is looked for in the grid.
-func (c *client) recall(sha string) bool {
+// recall stalls the client while code that its next command needs is fetched.
+func (c *client) recall(fetch func(context.Context)) bool {
 	if c.idle() {
 		c.recalled = true
 		c.offload(nil, func(ctx context.Context) ([]byte, error) {
-			// Without it, the server is asked by the hash and answers for itself.
-			_, _ = c.loop.proxy.recallScript(ctx, sha)
+			fetch(ctx)
 			return nil, nil
 		})
 	}
@@ -159,7 +158,7 @@ func (c *client) scriptLoad(in *invocation) bool {
 	p, body := c.loop.proxy, string(in.args[2])
 	stored := !c.account.ReadOnly
 	return c.offload(in.command, func(ctx context.Context) ([]byte, error) {
-		replies, err := p.askAll(ctx, "SCRIPT", "LOAD", body)
+		replies, err := p.askAll(ctx, false, "SCRIPT", "LOAD", body)
 		if err != nil {
 			return nil, err
 		}
@@ -176,7 +175,7 @@ func (c *client) scriptLoad(in *invocation) bool {
 func (c *client) scriptExists(in *invocation) bool {
 	p, args := c.loop.proxy, texts(in.args)
 	return c.offload(in.command, func(ctx context.Context) ([]byte, error) {
-		replies, err := p.askAll(ctx, args...)
+		replies, err := p.askAll(ctx, false, args...)
 		if err != nil {
 			return nil, err
 		}
@@ -209,7 +208,7 @@ func (c *client) scriptExists(in *invocation) bool {
 func (c *client) scriptFlush(in *invocation) bool {
 	p, args := c.loop.proxy, texts(in.args)
 	return c.offload(in.command, func(ctx context.Context) ([]byte, error) {
-		_, err := p.askAll(ctx, args...)
+		_, err := p.askAll(ctx, false, args...)
 		if err == nil {
 			_, err = p.grid.Command(ctx, grid.Slot(scriptsKey), "DEL", scriptsKey)
 			p.scripts.forget()
@@ -234,58 +233,4 @@ func (c *client) killScripts(in *invocation) bool {
 		}
 		return nil, worst
 	})
-}
-
-// changeFunctions runs a command once on every group.
-func (c *client) changeFunctions(in *invocation) bool {
-	p, args := c.loop.proxy, texts(in.args)
-	return c.offload(in.command, func(ctx context.Context) (reply []byte, err error) {
-		topology := p.grid.Topology()
-		for _, group := range topology.Groups {
-			p.copyFunctions(ctx, group.Primary)
-		}
-		p.functions.Lock()
-		defer p.functions.Unlock()
-		err = p.durably(ctx, func() error {
-			replies, errs := p.askEach(ctx, topology, args)
-			reply = replies[0]
-			for _, err := range errs {
-				if _, refused := errors.AsType[resp.Error](err); (err == nil) != (errs[0] == nil) || err != nil && !refused {
-					return unknownError(fmt.Sprintf("some groups may lack the change; repeat it with REPLACE: %v", errors.Join(errs...)))
-				}
-			}
-			return errs[0]
-		})
-		return reply, err
-	})
-}
-
-// copyFunctions gives a server that has no libraries those of another group, as one added later needs.
-// If that fails, the server's own error tells the client that a function is missing.
-func (p *Proxy) copyFunctions(ctx context.Context, addr string) {
-	p.functions.Lock()
-	defer p.functions.Unlock()
-	// A silent group must not hold up the scripts of the others.
-	ctx, cancel := context.WithTimeout(ctx, suspectSilence)
-	defer cancel()
-	if own, err := p.grid.CommandAt(ctx, addr, "FUNCTION", "LIST"); err != nil || own.Len() > 0 {
-		return
-	}
-	topology := p.grid.Topology()
-	lists, _ := p.askEach(ctx, topology, []string{"FUNCTION", "LIST"})
-	for i, list := range lists {
-		if list.Len() == 0 {
-			continue
-		}
-		ctx, cancel := context.WithTimeout(p.life, p.options.ReplyTimeout)
-		defer cancel()
-		dump, err := p.grid.CommandAt(ctx, topology.Groups[i].Primary, "FUNCTION", "DUMP")
-		if err == nil {
-			_, err = p.grid.CommandAt(ctx, addr, "FUNCTION", "RESTORE", string(dump.Bytes()), "REPLACE")
-		}
-		if err != nil {
-			p.options.Log.Warn("cannot copy functions to a group", "addr", addr, "error", err)
-		}
-		return
-	}
 }

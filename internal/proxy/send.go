@@ -7,9 +7,13 @@ import (
 	"github.com/sidingdb/siding/internal/resp"
 )
 
-// largeReply is the size from which a reply is dropped and fetched again rather than kept for a
-// client that is far behind.
-const largeReply = 4 << 10
+const (
+	// largeReply is the size from which a reply is dropped and fetched again rather than kept for a
+	// client that is far behind.
+	largeReply = 4 << 10
+	// smallReply is the size up to which a reply takes no more room than an error in its place would.
+	smallReply = 256
+)
 
 // anySlot stands for all the slots of a command that is split.
 const anySlot = -1
@@ -85,11 +89,8 @@ func (c *client) sendTo(ln *lane, n *node, i int, frame []byte, asked bool) {
 	}
 	k.log = append(k.log, frame...)
 	k.enqueue(c, i, skip, from)
-	k.unconfirmed = k.unconfirmed || r.effect == writing
-	c.inFlight++
-	if r.via == viaBlocking && r.effect == writing {
-		// Redis 7.0 lets WAIT cover what a blocked command did only after one more command.
-		k.tell("PING")
+	if c.inFlight++; r.effect == writing {
+		k.unconfirmed, k.writtenSlot = true, int(r.slot)
 	}
 }
 
@@ -108,18 +109,18 @@ func (c *client) replied(k *link, i int, frame []byte, reply resp.Value) bool {
 			reply = k.refusal
 		}
 	}
-	if buffered := c.unread() + len(c.held) + len(reply); buffered > l.options.MaxOutput/4 || c.shedding {
-		large := len(reply) >= largeReply
-		if (large || c.shedding) && !c.wrote && r.effect == reading && r.merge == unmerged && r.retry == nil && i > c.head {
+	buffered := c.unread() + len(c.held)
+	if large := len(reply) >= largeReply; c.shedding || large && buffered > l.options.MaxOutput/4 {
+		if !c.wrote && r.effect == reading && r.merge == unmerged && r.via == viaShared && r.skip == 0 && r.retry == nil {
 			c.shedding = true
 			c.inFlight--
 			c.park(i, frame, setback{shed: true, large: large})
 			return false
 		}
-		if limit := 2 * l.options.MaxOutput; large && buffered > limit {
-			reply = resp.AppendError(nil, fmt.Sprintf("ERR the command ran, but its reply would take this "+
-				"connection's unread output past %d bytes; ask for less at a time", limit))
-		}
+	}
+	if limit := 2 * l.options.MaxOutput; len(reply) > smallReply && buffered+len(reply) > limit {
+		reply = resp.AppendError(nil, fmt.Sprintf("ERR the command ran, but its reply would take this "+
+			"connection's unread output past %d bytes; ask for less at a time", limit))
 	}
 	if k.waiting {
 		c.hold(r, reply)

@@ -170,6 +170,8 @@ func (c *client) quit(in *invocation) bool {
 	return c.reply(in.command, okReply)
 }
 
+func (c *client) agree(in *invocation) bool { return c.reply(in.command, okReply) }
+
 func (c *client) whoami(in *invocation) bool {
 	return c.reply(in.command, resp.AppendBulk(nil, c.account.Name))
 }

@@ -51,7 +51,7 @@ func (l *loop) observe(c *client, r *request, n *node, frame []byte, reply resp.
 	latency := l.now - r.start
 	n.stats.add(latency, reply[0] == '-')
 	l.samples.countdown--
-	if size := max(len(frame), len(reply)); l.samples.countdown < 0 || size > l.samples.threshold {
+	if size := max(len(frame), len(reply)); l.samples.countdown < 0 || size > max(l.samples.threshold, alwaysSized) {
 		l.sample(r, frame, size)
 	}
 	if latency >= l.options.SlowerThan && l.slowQuota > 0 && r.command != nil {

@@ -56,8 +56,9 @@ func (cat *catalog) viewOf(key []byte) *servedView {
 
 // A directory follows the grid's directory of views. Only one goroutine at a time uses it.
 type directory struct {
-	catalog  *catalog
-	lastSeen map[string]time.Time
+	catalog *catalog
+	// absences counts, for each view that has been listed, the readings since that have not.
+	absences map[string]int
 }
 
 // readViews brings the catalog up to date, and reports whether that changed it.
@@ -67,11 +68,12 @@ func (p *Proxy) readViews(ctx context.Context) (bool, error) {
 		return false, err
 	}
 	d, views := &p.directory, map[string]*servedView{}
-	if d.lastSeen == nil {
-		d.lastSeen = map[string]time.Time{}
+	for name := range d.absences {
+		if d.absences[name]++; d.absences[name] > int(forgetAfter/viewPeriod) {
+			delete(d.absences, name)
+		}
 	}
-	maps.DeleteFunc(d.lastSeen, func(_ string, seen time.Time) bool { return time.Since(seen) > forgetAfter })
-	for _, name := range slices.AppendSeq(slices.Clone(p.options.Views), maps.Keys(d.lastSeen)) {
+	for _, name := range slices.AppendSeq(slices.Clone(p.options.Views), maps.Keys(d.absences)) {
 		views[name] = &servedView{name: name}
 	}
 	for _, descriptor := range descriptors {
@@ -79,7 +81,7 @@ func (p *Proxy) readViews(ctx context.Context) (bool, error) {
 		if descriptor.Layout != "" {
 			v.layout, v.sources, v.ready = descriptor.Layout, descriptor.Sources, descriptor.State == view.Ready
 		}
-		views[v.name], d.lastSeen[v.name] = v, time.Now()
+		views[v.name], d.absences[v.name] = v, 0
 	}
 	if d.catalog != nil && maps.EqualFunc(views, d.catalog.views, func(a, b *servedView) bool {
 		return a.layout == b.layout && a.ready == b.ready && slices.Equal(a.sources, b.sources)

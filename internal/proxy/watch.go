@@ -4,11 +4,15 @@ import (
 	"context"
 	"runtime/debug"
 	"time"
+
+	"github.com/sidingdb/siding/internal/clock"
 )
 
 const (
-	// pollPeriod is how often the topology and the views are read when nothing hints at a change.
+	// pollPeriod is how often the topology is read when nothing hints at a change.
 	pollPeriod = time.Second
+	// viewPeriod is how often the directory of views is read.
+	viewPeriod = 250 * time.Millisecond
 	// pollPause keeps any number of failing commands from flooding the servers with questions.
 	pollPause = 25 * time.Millisecond
 	// worthReturning is how many bytes of dropped buffers justify a garbage collection. The common
@@ -24,18 +28,24 @@ func (p *Proxy) suspectTopology() {
 	}
 }
 
+// Refresh reads the grid's topology now, and routes by it. It may be called at any time.
+func (p *Proxy) Refresh(ctx context.Context) error {
+	_, err := p.grid.Refresh(ctx)
+	// Each loop takes the latest, which another call may have found since.
+	p.eachLoop(func(l *loop) { l.adopt(p.grid.Topology()) })
+	return err
+}
+
 func (p *Proxy) watchTopology() {
-	for failing := false; sleep(p.life, pollPause); {
+	for failing := false; clock.Sleep(p.life, pollPause); {
 		select {
 		case <-p.stale:
 		case <-time.After(pollPeriod):
 		case <-p.life.Done():
 			return
 		}
-		topology, err := p.grid.Refresh(p.life)
-		if err == nil {
-			p.eachLoop(func(l *loop) { l.adopt(topology) })
-		} else if !failing && p.life.Err() == nil {
+		err := p.Refresh(p.life)
+		if err != nil && !failing && p.life.Err() == nil {
 			p.options.Log.Warn("the proxy cannot reach the grid", "error", err)
 		}
 		failing = err != nil
@@ -43,7 +53,7 @@ func (p *Proxy) watchTopology() {
 }
 
 func (p *Proxy) watchViews() {
-	for failing := false; sleep(p.life, pollPeriod/2); {
+	for failing := false; clock.Sleep(p.life, viewPeriod); {
 		ctx, cancel := context.WithTimeout(p.life, p.options.ReplyTimeout)
 		changed, err := p.readViews(ctx)
 		cancel()
@@ -60,7 +70,7 @@ func (p *Proxy) watchViews() {
 }
 
 func (p *Proxy) returnMemory() {
-	for sleep(p.life, 2*sweepPeriod) {
+	for clock.Sleep(p.life, 2*sweepPeriod) {
 		if p.freed.Load() >= worthReturning {
 			p.freed.Store(0)
 			debug.FreeOSMemory()
