@@ -52,9 +52,12 @@ func (s *Server) serve(ctx context.Context, request *fasthttp.RequestCtx, id rou
 		if err != nil {
 			return err
 		}
-		if body = append(body, '\n'); cap(body) > keptBodyBytes {
+		switch body = append(body, '\n'); {
+		case len(body) > largeBodyBytes:
+			return s.backlog.send(&request.Response, body)
+		case cap(body) > keptBodyBytes:
 			request.Response.SetBodyRaw(body)
-		} else {
+		default:
 			request.Response.SwapBody(body)
 		}
 	}

@@ -50,6 +50,8 @@ func (s *Server) problemOf(err error) *problem {
 		return badRequest(message)
 	case errors.Is(err, view.ErrTooLarge):
 		return &problem{fasthttp.StatusRequestEntityTooLarge, "too_large", message}
+	case errors.Is(err, view.ErrBusy):
+		return &problem{fasthttp.StatusServiceUnavailable, "busy", message}
 	case errors.Is(err, view.ErrBehind):
 		return &problem{fasthttp.StatusGatewayTimeout, "behind", message}
 	case errors.Is(err, view.ErrUnknown) && len(s.views) == 0:

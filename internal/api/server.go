@@ -67,6 +67,7 @@ type Server struct {
 	// views maps each of Config.Views to itself, which turns a request's bytes into a string for free.
 	views     map[string]string
 	deadlines deadlines
+	backlog   backlog
 	metrics   *metrics
 	failures  *failureLog
 }
@@ -88,6 +89,7 @@ func New(config Config, client *grid.Client) (*Server, error) {
 		config:   config,
 		reader:   view.NewReader(client),
 		guard:    newGuard(config.Tokens),
+		backlog:  newBacklog(),
 		center:   []byte(config.Center),
 		views:    map[string]string{},
 		failures: newFailureLog(config.Log),

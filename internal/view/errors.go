@@ -15,6 +15,8 @@ var (
 	ErrIncomplete = errors.New("incomplete")
 	// ErrTooLarge means that a read of many keys is past MaxKeys, MaxRows or MaxBytes.
 	ErrTooLarge = errors.New("too large")
+	// ErrBusy means that other large reads left no room for this one in time.
+	ErrBusy = errors.New("busy")
 	// ErrBehind means that a position was not reached in time.
 	ErrBehind = errors.New("behind")
 )

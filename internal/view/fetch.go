@@ -47,12 +47,18 @@ func (f *fetch) release() {
 	if size > keptBytes {
 		return
 	}
+	f.clear()
+	f.view = nil
+	fetches.Put(f)
+}
+
+// clear makes the fetch ready for other reads of its view.
+func (f *fetch) clear() {
 	for _, slot := range f.slots {
 		f.inSlots[slot/64] = 0
 	}
 	f.rows.reset()
-	f.view, f.calls, f.slots = nil, f.calls[:0], f.slots[:0]
-	fetches.Put(f)
+	f.calls, f.slots = f.calls[:0], f.slots[:0]
 }
 
 // getAll adds a read of the whole hash named by prefix and key.

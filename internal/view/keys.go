@@ -35,12 +35,12 @@ func (r *Reader) byKey(ctx context.Context, dst []byte, v *published, key Key) (
 	}
 	f := newFetch(v)
 	defer f.release()
-	f.getAll(v.rowPrefix, stored)
-	hashes, err := f.run(ctx, r.client)
+	hash, room, err := r.readHash(ctx, f, v.rowPrefix, stored)
+	defer r.free(room)
 	if err != nil {
 		return dst, err
 	}
-	return f.appendHash(dst, hashes[0].Reply), nil
+	return f.appendHash(dst, hash), nil
 }
 
 // AppendByKeys appends an array that has, for each key in turn, the array of its rows.
@@ -77,6 +77,11 @@ func (r *Reader) byKeys(ctx context.Context, dst []byte, v *published, keys []Ke
 	if rows > MaxRows {
 		return dst, failure(ErrTooLarge, "the keys have %d rows, more than the limit of %d; ask for fewer, or for one at a time", rows, MaxRows)
 	}
+	room, err := r.reserve(ctx, rows)
+	if err != nil {
+		return dst, err
+	}
+	defer r.free(room)
 	hashes, err := f.run(ctx, r.client)
 	if err != nil {
 		return dst, err

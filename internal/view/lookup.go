@@ -12,6 +12,7 @@ import (
 
 	"github.com/sidingdb/siding/internal/clock"
 	"github.com/sidingdb/siding/internal/grid"
+	"github.com/sidingdb/siding/internal/resp"
 )
 
 const (
@@ -47,16 +48,21 @@ func (r *Reader) byLookup(ctx context.Context, dst []byte, v *published, lookup 
 			f.release()
 		}
 	}()
-	if err := s.run(ctx); err != nil {
+	first := s.newFetch()
+	s.rows = &first.rows
+	hash, room, err := r.readHash(ctx, first, s.prefix, s.value)
+	defer r.free(room)
+	if err == nil {
+		err = s.run(ctx, hash)
+	}
+	if err != nil {
 		return dst, err
 	}
 	return s.rows.flush(dst), nil
 }
 
-func (s *search) run(ctx context.Context) error {
-	first := s.newFetch()
-	s.rows = &first.rows
-	pointers, err := s.readPointers(ctx, first)
+func (s *search) run(ctx context.Context, hash resp.Value) error {
+	pointers, err := s.pointersIn(hash)
 	if err != nil {
 		return err
 	}
@@ -164,8 +170,12 @@ func (s *search) readPointers(ctx context.Context, f *fetch) ([]pointer, error) 
 	if err != nil {
 		return nil, err
 	}
-	pointers := make([]pointer, 0, hashes[0].Reply.Len()/2)
-	for rest := hashes[0].Reply.Body(); len(rest) > 0; {
+	return s.pointersIn(hashes[0].Reply)
+}
+
+func (s *search) pointersIn(hash resp.Value) ([]pointer, error) {
+	pointers := make([]pointer, 0, hash.Len()/2)
+	for rest := hash.Body(); len(rest) > 0; {
 		var text []byte
 		text, _, rest = cutEntry(rest)
 		key, field, ok := SplitPointer(text)

@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/sidingdb/siding/internal/clock"
 	"github.com/sidingdb/siding/internal/grid"
 	"github.com/sidingdb/siding/internal/resp"
@@ -24,6 +26,8 @@ const directoryInterval = time.Second
 type Reader struct {
 	client    *grid.Client
 	positions positions
+	// room is counted in rows. See roomRows.
+	room      *semaphore.Weighted
 	directory atomic.Pointer[directory]
 	// turn is held while the directory is loaded. loads counts the loads that have begun.
 	turn  chan struct{}
@@ -66,7 +70,7 @@ func publish(d *Descriptor) *published {
 
 // NewReader returns a Reader of the client's grid.
 func NewReader(client *grid.Client) *Reader {
-	r := &Reader{client: client, turn: make(chan struct{}, 1)}
+	r := &Reader{client: client, room: semaphore.NewWeighted(roomRows), turn: make(chan struct{}, 1)}
 	r.positions = positions{client: client, arrived: make(chan struct{}, 1), waiters: map[*waiter]struct{}{}}
 	r.directory.Store(new(directory))
 	return r

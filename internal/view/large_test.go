@@ -1,0 +1,57 @@
+package view_test
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sidingdb/siding/internal/view"
+)
+
+func TestLargeReadsTakeTurnsAndSmallOnesPass(t *testing.T) {
+	onBothShapes(t, func(f *fixture) {
+		want := map[string]string{}
+		for owner, n := range map[string]int{"small": view.SmallRows, "large": view.SmallRows + 1} {
+			rows := make([]string, n)
+			for id := range rows {
+				rows[id] = card(id, owner)
+				f.Put(owner, strconv.Itoa(id), rows[id]).Point(owner, owner, strconv.Itoa(id))
+			}
+			want[owner] = "[" + strings.Join(rows, ",") + "]"
+		}
+		f.write(f.Writer)
+		read := func(owner string) {
+			f.byKey(owner).is(want[owner])
+			f.where("card", owner).is(want[owner])
+			f.byKeys(key(owner)).is("[" + want[owner] + "]")
+		}
+		read("large")
+
+		free, err := f.reader.Occupy(f.t.Context())
+		f.must(err)
+		read("small")
+		for _, large := range []func(context.Context) ([]byte, error){
+			func(ctx context.Context) ([]byte, error) { return f.reader.AppendByKey(ctx, nil, f.Name, key("large")) },
+			func(ctx context.Context) ([]byte, error) {
+				return f.reader.AppendByKeys(ctx, nil, f.Name, []view.Key{key("large")})
+			},
+			func(ctx context.Context) ([]byte, error) {
+				return f.reader.AppendWhere(ctx, nil, f.Name, []view.Condition{{Column: "card", Value: []byte("large")}})
+			},
+		} {
+			// On a slow machine the time can run out before the read has asked for room.
+			a := answer{t: f.t, err: context.DeadlineExceeded}
+			for patience := 20 * time.Millisecond; errors.Is(a.err, context.DeadlineExceeded); patience *= 2 {
+				ctx, cancel := context.WithTimeout(f.t.Context(), patience)
+				a.json, a.err = large(ctx)
+				cancel()
+			}
+			a.fails(view.ErrBusy, "1001 rows")
+		}
+		free()
+		read("large")
+	})
+}
