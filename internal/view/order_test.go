@@ -64,11 +64,25 @@ func TestSpelling(t *testing.T) {
 		Text:   {"A  ": "A  ", "007": "007"},
 		Padded: {" a  ": " a", "  ": ""},
 		UUID:   {"A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11": id, "{a0eebc999c0b4ef8bb6d6bb9bd380a11}": id, "A0": "A0"},
-		Number: {"+007": "7", "-0": "0", "-0.00": "0.00", "-.50": "-0.50", "100": "100", "NaN": "NaN", "-": "-", "": ""},
+		Number: {"+007": "7", "-0": "0", "-0.00": "0", "-.50": "-0.5", "7.0": "7", "100": "100", "NaN": "NaN", "-": "-", "": ""},
 	} {
 		for given, want := range spellings {
 			if got := (&Column{Kind: kind}).spell([]byte(given)); string(got) != want {
 				t.Errorf("%s %q is spelled %q, want %q", kind, given, got, want)
+			}
+		}
+	}
+}
+
+func TestNumbersAreSpelledToTheColumnsScale(t *testing.T) {
+	t.Parallel()
+	for scale, spellings := range map[int]map[string]string{
+		2:        {"1.5": "1.50", "1.500": "1.50", "10": "10.00", "-0": "0.00", "1.505": "1.505", "NaN": "NaN"},
+		AnyScale: {"1.5": "1.5", "+1.50": "1.50"},
+	} {
+		for given, want := range spellings {
+			if got := (&Column{Kind: Number, Scale: scale}).spell([]byte(given)); string(got) != want {
+				t.Errorf("at scale %d, %q is spelled %q, want %q", scale, given, got, want)
 			}
 		}
 	}
@@ -79,7 +93,7 @@ func FuzzNumbersKeepTheirValueWhenSpelled(f *testing.F) {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, value []byte) {
-		if spelled := spellNumber(value); !bytes.Equal(appendNumberRank(nil, value), appendNumberRank(nil, spelled)) {
+		if spelled := spellNumber(value, len(value)%4-1); !bytes.Equal(appendNumberRank(nil, value), appendNumberRank(nil, spelled)) {
 			t.Errorf("%q is spelled %q", value, spelled)
 		}
 	})

@@ -15,7 +15,7 @@ func (c *Column) spell(value []byte) []byte {
 	case UUID:
 		return spellUUID(value)
 	case Number:
-		return spellNumber(value)
+		return spellNumber(value, c.Scale)
 	default:
 		return value
 	}
@@ -31,15 +31,19 @@ func spellUUID(value []byte) []byte {
 	return bytes.Join([][]byte{digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]}, []byte("-"))
 }
 
-// spellNumber drops a plus sign, leading zeros and the sign of zero. Zeros that end a fraction
-// stay, since the row's JSON keeps them too.
-func spellNumber(value []byte) []byte {
-	if len(value) == 0 || '1' <= value[0] && value[0] <= '9' {
+// spellNumber drops a plus sign, leading zeros and the sign of zero, and ends the fraction with the
+// zeros that the scale asks for.
+func spellNumber(value []byte, scale int) []byte {
+	if len(value) == 0 || '1' <= value[0] && value[0] <= '9' && scale == 0 && bytes.IndexByte(value, '.') < 0 {
 		return value
 	}
 	n, ok := parseNumber(value)
 	if !ok || n.exponent != 0 {
 		return value
+	}
+	if scale != AnyScale {
+		digits := bytes.TrimRight(n.fraction, "0")
+		n.fraction = slices.Concat(digits, bytes.Repeat([]byte("0"), max(0, scale-len(digits))))
 	}
 	var sign, point []byte
 	whole := bytes.TrimLeft(n.whole, "0")

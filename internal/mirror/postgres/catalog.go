@@ -104,24 +104,28 @@ func (cs *catalogs) succeed(last, next *catalog) {
 func (s *session) Describe(ctx context.Context) ([]mirror.Table, error) {
 	ctx, done := s.bind(ctx)
 	defer done()
-	tables, mendable, err := s.describe(ctx)
-	if err != nil || !mendable || !s.source.config.Prepare || time.Now().UnixNano() < s.catalogs.nextMend.Load() {
-		return tables, err
+	for mayMend := s.source.config.Prepare; ; mayMend = false {
+		c, err := s.refresh(ctx)
+		if err != nil {
+			return nil, err
+		}
+		tables, mendable, err := s.describe(ctx, c)
+		if err != nil {
+			return nil, err
+		}
+		if !mendable || !mayMend || time.Now().UnixNano() < s.catalogs.nextMend.Load() {
+			s.unrecorded.describe(c.edition)
+			return tables, nil
+		}
+		if err := s.pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error { return s.source.prepareOnce(ctx, conn.Conn()) }); err != nil {
+			s.catalogs.nextMend.Store(time.Now().Add(mendPause).UnixNano())
+			s.source.log.Warn("cannot prepare a table yet", "source", s.source.config.Name, "error", err)
+		}
 	}
-	if err := s.pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error { return s.source.prepareOnce(ctx, conn.Conn()) }); err != nil {
-		s.catalogs.nextMend.Store(time.Now().Add(mendPause).UnixNano())
-		s.source.log.Warn("cannot prepare a table yet", "source", s.source.config.Name, "error", err)
-	}
-	tables, _, err = s.describe(ctx)
-	return tables, err
 }
 
 // describe also reports whether preparing the source would mend anything.
-func (s *session) describe(ctx context.Context) (tables []mirror.Table, mendable bool, err error) {
-	c, err := s.refresh(ctx)
-	if err != nil {
-		return nil, false, err
-	}
+func (s *session) describe(ctx context.Context, c *catalog) (tables []mirror.Table, mendable bool, err error) {
 	if fix := c.publication.fix(); fix != "" {
 		problem := &refusal{"publication " + c.publication.name + " leaves changes out", fix}
 		return slices.Repeat([]mirror.Table{{Problem: problem.Error()}}, len(c.views)), true, nil
@@ -143,9 +147,9 @@ func (s *session) describe(ctx context.Context) (tables []mirror.Table, mendable
 		}
 		tables[i] = mirror.Table{
 			Warning:    advice,
-			Key:        describeCells(p.layout.key),
-			PrimaryKey: describeCells(p.layout.field),
-			Lookups:    describeCells(p.layout.lookups),
+			Key:        p.describe(p.layout.key),
+			PrimaryKey: p.describe(p.layout.field),
+			Lookups:    p.describe(p.layout.lookups),
 			Shape:      p.layout.shape(),
 			Build:      c.build(i),
 			Extends:    c.extends(i),

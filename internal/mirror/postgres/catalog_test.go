@@ -210,7 +210,7 @@ func TestNamesAndKinds(t *testing.T) {
 			PRIMARY KEY ("user name", "Id") INCLUDE (x))`,
 		view.Definition{Table: `"My.Schema"."a ""T'; --"`, Key: []string{`m"\`, `"ID"`}, Lookups: []string{"SELECT", "X"}}).start()
 	table := f.describe()[0]
-	id := view.Column{Name: "Id", Kind: view.Number}
+	id := view.Column{Name: "Id", Kind: view.Number, Scale: view.AnyScale}
 	want := [][]view.Column{
 		{{Name: `m"\`, Kind: view.Enum, Labels: []string{"z", "a"}}, id},
 		{{Name: "user name", Kind: view.Padded}, id},
@@ -222,4 +222,40 @@ func TestNamesAndKinds(t *testing.T) {
 	f.follow(fmt.Sprintf(`INSERT INTO %s VALUES (1.50, 'a:\', 'z', NULL, 'x', 'X')`, f.config.Views[0].Table))
 	f.expectToJSONB(0)
 	f.expectText(fmt.Sprint(f.read(0, "z:1.50")), `z:1.50/a\:\\:1.50/NULL/X`)
+}
+
+func TestLogIsKeptUntilANewPartitionHasBeenDescribed(t *testing.T) {
+	f := newFixture(t, trips, tripsView()).start()
+	f.describe()
+	change := f.changes(newPartition + `INSERT INTO trips VALUES (300, 'a', 1)`)[0]
+	f.must(f.session.Acknowledge(f.ctx, f.catchUp()))
+	f.awaitAcknowledged(change.Position.Commit)
+	f.stop()
+	f.exec(`DROP TABLE trips_3`)
+	f.open()
+	f.stream()
+	f.expect("", "v0 lost")
+
+	f.changes(newPartition + `INSERT INTO trips VALUES (300, 'a', 1)`)
+	f.describe()
+	f.describe()
+	marker := f.catchUp()
+	f.must(f.session.Acknowledge(f.ctx, marker))
+	f.awaitAcknowledged(marker)
+}
+
+func TestKeysTellReadersTheirScale(t *testing.T) {
+	f := newFixture(t, `CREATE DOMAIN price AS numeric(8, 3); CREATE DOMAIN fare AS price;
+		CREATE TABLE t (id int PRIMARY KEY, a numeric(6, 2), b numeric, c fare, d numeric(5, -1), e float8)`,
+		view.Definition{Table: "t", Key: []string{"id", "a", "b", "c", "d", "e"}}).start()
+	before := f.describe()[0]
+	for i, want := range []int{0, 2, view.AnyScale, 3, 0, 0} {
+		if got := before.Key[i]; got.Scale != want {
+			t.Errorf("%s has scale %d, want %d", got.Name, got.Scale, want)
+		}
+	}
+	f.exec("ALTER TABLE t ALTER a TYPE numeric(7, 3)")
+	if f.describe()[0].Identity == before.Identity {
+		t.Error("readers would look for keys of the new scale among those of the old")
+	}
 }

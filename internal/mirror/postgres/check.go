@@ -7,8 +7,6 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5"
-
-	"github.com/sidingdb/siding/internal/view"
 )
 
 // A Level is the outcome of one check.
@@ -80,8 +78,14 @@ func (s *Source) check(ctx context.Context, conn *pgx.Conn) ([]Finding, error) {
 			Fix:    "ALTER SYSTEM SET max_slot_wal_keep_size = '10GB'; SELECT pg_reload_conf();",
 		}),
 		judge("publication", pub.sound, pub.name, Finding{Level: Failed, Detail: "publication " + pub.name + state, Fix: pub.fix(), Preparable: true}))
+	var views []*projection
 	for _, def := range s.config.Views {
-		more, err := checkView(ctx, conn, def, pub)
+		p, err := readProjection(ctx, conn, def, pub)
+		if err != nil {
+			return nil, err
+		}
+		views = append(views, p)
+		more, err := p.check(ctx, conn, "view "+def.Name, pub)
 		if err != nil {
 			return nil, err
 		}
@@ -94,7 +98,14 @@ func (s *Source) check(ctx context.Context, conn *pgx.Conn) ([]Finding, error) {
 			findings = append(findings, f)
 		}
 	}
-	return findings, nil
+	unused, err := withdrawals(ctx, conn, pub, views)
+	if len(unused) > 0 {
+		findings = append(findings, Finding{
+			Name: "published tables", Level: Warning, Fix: strings.Join(unused, "\n"), Preparable: true,
+			Detail: "the server sends the changes of tables that have no view",
+		})
+	}
+	return findings, err
 }
 
 // checkReplication tries a connection, since hosted servers each grant the right in their own way.
@@ -127,22 +138,17 @@ func checkSlot(server *server, slots []Slot) Finding {
 			Level: Warning, Detail: "the server invalidated " + slots[0].Name + "; Siding will replace it and read the views again",
 		})
 	}
-	return judge(name, server.usedSlots < server.maxSlots, "one is free", Finding{
-		Level: Failed, Detail: "no replication slot is free, and adding some takes a restart of the server",
+	return judge(name, server.usedSlots+2 <= server.maxSlots, "enough are free", Finding{
+		Level: Failed, Detail: "making a replication slot takes two free ones for a moment, and adding some takes a restart of the server",
 		Fix: fmt.Sprintf("ALTER SYSTEM SET max_replication_slots = %d;", server.maxSlots+spare),
 	})
 }
 
-func checkView(ctx context.Context, db querier, def view.Definition, pub publication) ([]Finding, error) {
-	p, err := readProjection(ctx, db, def, pub)
-	if err != nil {
-		return nil, err
-	}
+func (p *projection) check(ctx context.Context, db querier, name string, pub publication) ([]Finding, error) {
 	n, err := p.assess(ctx, db, pub.name)
 	if err != nil {
 		return nil, err
 	}
-	name := "view " + def.Name
 	var findings []Finding
 	if n != nil {
 		findings = append(findings, Finding{Name: name, Level: Failed, Detail: n.reason, Fix: n.fix(), Preparable: len(n.statements) > 0 && p.refusal == nil})

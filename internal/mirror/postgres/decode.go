@@ -62,7 +62,9 @@ func (d *decoder) decode(ctx context.Context, c *cursor) error {
 		}
 	case 'R':
 		r := c.relation()
-		d.relations[r.oid] = r
+		if d.relations[r.oid] = r; d.session.charset != nil && !c.bad {
+			return d.session.charset.convertNames(ctx, r)
+		}
 	case 'I', 'U', 'D':
 		return d.decodeRow(ctx, c, kind)
 	case 'T':
@@ -90,11 +92,19 @@ func (d *decoder) decodeRow(ctx context.Context, c *cursor, kind byte) error {
 	if err != nil {
 		return err
 	}
+	var inexact []int
+	if d.session.charset != nil {
+		if inexact, err = d.session.charset.convertRows(ctx, &d.row); err != nil {
+			return err
+		}
+	}
 	spent := false
 	for _, to := range routes {
 		e := event{route: to, position: d.position, xid: d.xid, lost: to.lost}
 		if e.lost == "" {
-			e.fill(&d.row, r)
+			if e.fill(&d.row, r); to.uses(inexact) {
+				e.lost = "a row of " + r.name + " has a character with no equivalent in UTF-8"
+			}
 		}
 		if err := d.submit(ctx, &e); err != nil {
 			return err
@@ -127,8 +137,10 @@ func (e *event) fill(row *rowEvent, r *relation) {
 	}
 }
 
-func (r *route) lacks(t *tuple) bool {
-	return slices.ContainsFunc(t.omitted, func(at int) bool { return r.used[at] })
+func (r *route) lacks(t *tuple) bool { return r.uses(t.omitted) }
+
+func (r *route) uses(columns []int) bool {
+	return slices.ContainsFunc(columns, func(at int) bool { return r.used[at] })
 }
 
 func (d *decoder) decodeTruncate(ctx context.Context, c *cursor) error {

@@ -81,7 +81,7 @@ func (t *table) blocksWrites() bool { return t.Membership != 0 && t.hasGenerated
 func (t *table) fixes(publication string) []string {
 	var fixes []string
 	if t.Filtered || t.blocksWrites() {
-		fixes = append(fixes, alteration(t.Name, "ALTER PUBLICATION "+publication+" DROP TABLE "+t.Name))
+		fixes = append(fixes, withdrawal(t.Name, publication))
 	}
 	if t.blocksWrites() {
 		return fixes
@@ -232,4 +232,42 @@ func (s *Source) alter(ctx context.Context, conn *pgx.Conn, texts ...string) err
 		s.log.Info("changed the source", "source", s.config.Name, "sql", sql)
 	}
 	return nil
+}
+
+// withdrawals returns the transactions that take the tables of no view out of the publication. It
+// returns none while a view's table is missing, since that may be one of them under another name.
+func withdrawals(ctx context.Context, db querier, pub publication, views []*projection) ([]string, error) {
+	wanted := []uint32{}
+	for _, p := range views {
+		if p.table == nil {
+			return nil, nil
+		}
+		wanted = append(wanted, p.table.OID)
+	}
+	rows, _ := db.Query(ctx, `
+		SELECT relnamespace::regnamespace || '.' || quote_ident(relname) FROM pg_publication_rel JOIN pg_class c ON c.oid = prrelid
+		WHERE prpubid = $1 AND prrelid <> ALL ($2) ORDER BY 1`, pub.oid, wanted)
+	names, err := pgx.CollectRows(rows, pgx.RowTo[string])
+	if err != nil {
+		return nil, fmt.Errorf("list the tables of publication %s: %w", pub.name, err)
+	}
+	statements := make([]string, len(names))
+	for i, name := range names {
+		statements[i] = withdrawal(name, pub.name)
+	}
+	return statements, nil
+}
+
+func withdrawal(table, publication string) string {
+	return alteration(table, "ALTER PUBLICATION "+publication+" DROP TABLE ONLY "+table)
+}
+
+// withdraw is for the holder of the source's lock alone: a process that stands by may have fewer
+// views than the one that streams.
+func (s *session) withdraw(ctx context.Context, c *catalog) error {
+	statements, err := withdrawals(ctx, s.control, c.publication, c.views)
+	if err != nil {
+		return err
+	}
+	return s.source.alter(ctx, s.control, statements...)
 }

@@ -48,3 +48,25 @@ func TestPrepareNeverMakesUpdatesFail(t *testing.T) {
 	f.expectText(f.describe()[2].Problem, "virtual generated column")
 	f.exec("UPDATE t SET id = 1")
 }
+
+func TestTableWithoutAViewLeavesThePublication(t *testing.T) {
+	f := newFixture(t, contacts+`; CREATE TABLE "Old" (id int PRIMARY KEY)`, contactsView(), view.Definition{Table: `"Old"`}).start()
+	published := func(want string) {
+		t.Helper()
+		if got := f.texts("SELECT string_agg(tablename, ' ' ORDER BY tablename) FROM pg_publication_tables")[0]; got != want {
+			t.Fatalf("the publication has %q, want %q", got, want)
+		}
+	}
+	f.config.Views = f.config.Views[:1]
+	f.open()
+	published("Old contacts")
+	f.expectText(f.finding("published tables").Fix, `DROP TABLE ONLY public."Old"`)
+
+	f.config.Prepare = true
+	f.exec("ALTER TABLE contacts RENAME TO away")
+	f.open()
+	published("Old away")
+	f.exec("ALTER TABLE away RENAME TO contacts")
+	f.open()
+	published("contacts")
+}

@@ -39,7 +39,14 @@ func readProjection(ctx context.Context, db querier, def view.Definition, pub pu
 	}
 	p := &projection{table: t, allColumns: len(def.Columns) == 0}
 	if p.refusal = p.resolve(def); p.refusal == nil {
-		p.identity = fingerprint(fmt.Sprint(t.OID, t.Membership), pub.version)
+		parts := []string{fmt.Sprint(t.OID, t.Membership), pub.version}
+		// Readers spell keys by the scale, so those of another scale must not be served meanwhile.
+		for _, c := range p.layout.keyCells() {
+			if scale := t.scale(c.name); scale != 0 {
+				parts = append(parts, fmt.Sprint(scale))
+			}
+		}
+		p.identity = fingerprint(parts...)
 		p.builds = p.fingerprints()
 	}
 	return p, nil
@@ -169,10 +176,12 @@ func (p *projection) selectSQL() string {
 	return "SELECT " + strings.Join(p.selected, ", ") + " FROM " + p.table.Name
 }
 
-func describeCells(cells []cell) []view.Column {
+func (p *projection) describe(cells []cell) []view.Column {
 	var columns []view.Column
 	for _, c := range cells {
-		columns = append(columns, c.codec.column(c.name))
+		column := c.codec.column(c.name)
+		column.Scale = p.table.scale(c.name)
+		columns = append(columns, column)
 	}
 	return columns
 }

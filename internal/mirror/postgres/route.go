@@ -49,6 +49,7 @@ func (d *decoder) routes(ctx context.Context, r *relation) ([]*route, error) {
 		return nil, err
 	}
 	r.routes, r.edition = nil, c.edition
+	d.session.unrecorded.use(c.edition, d.position.Commit)
 	for view, p := range c.views {
 		link := feed{r.oid, view}
 		switch {

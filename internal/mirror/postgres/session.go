@@ -39,6 +39,8 @@ type session struct {
 	slot           string
 	publicationOID uint32
 	rawBytes       bool
+	// charset is nil if the log needs no conversion. It belongs to Stream.
+	charset *charset
 
 	// replication holds the lock, so the lock cannot be lost while the stream goes on. Stream holds
 	// replicationMu for as long as it runs.
@@ -49,8 +51,9 @@ type session struct {
 	controlMu sync.Mutex
 	pool      *pgxpool.Pool
 
-	catalogs catalogs
-	unseen   unseen
+	catalogs   catalogs
+	unrecorded unrecorded
+	unseen     unseen
 	// reached is the last position given to Handler.Reached.
 	reached atomic.Uint64
 
@@ -105,8 +108,16 @@ func (s *session) open(ctx context.Context) error {
 	s.start.End = max(uint64(system.XLogPos), s.start.Acknowledged)
 	s.acknowledged = s.start.Acknowledged
 	s.reached.Store(s.start.Acknowledged)
-	if _, err := s.refresh(ctx); err != nil {
+	c, err := s.refresh(ctx)
+	if err != nil {
 		return err
+	}
+	// The mirror records a description before it streams.
+	s.unrecorded.described, s.unrecorded.recorded = c.edition, c.edition
+	if s.source.config.Prepare {
+		if err := s.withdraw(ctx, c); err != nil {
+			s.source.log.Warn("cannot take a table that has no view out of the publication", "source", s.source.config.Name, "error", err)
+		}
 	}
 	return s.look()
 }
@@ -135,8 +146,12 @@ func (s *session) connect(ctx context.Context) (*server, error) {
 	if s.pool, err = pgxpool.NewWithConfig(s.alive, pool); err != nil {
 		return nil, err
 	}
-	s.replication, err = s.source.connectReplication(ctx, server, shared)
-	return server, err
+	if s.replication, err = s.source.connectReplication(ctx, server, shared); err != nil {
+		return nil, err
+	}
+	encoding := s.replication.ParameterStatus("server_encoding")
+	s.charset = newCharset(encoding, s.pool)
+	return server, s.replication.Exec(ctx, "SET client_encoding = "+literal(encoding)).Close()
 }
 
 func (s *Source) connectReplication(ctx context.Context, server *server, shared settings) (*pgconn.PgConn, error) {
@@ -213,7 +228,7 @@ func (s *session) Acknowledge(_ context.Context, commit uint64) error {
 		return fmt.Errorf("acknowledge the log: %w", err)
 	}
 	first, _ := s.unseen.span()
-	return s.report(min(commit, first), false)
+	return s.report(min(commit, first, s.unrecorded.first()), false)
 }
 
 // report tells the server how far the log is acknowledged, having raised that to commit.

@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"context"
 	"errors"
 	"math"
 	"strings"
@@ -262,4 +263,35 @@ func TestSilentStreamIsNoticed(t *testing.T) {
 	f.must(syscall.Kill(sender, syscall.SIGSTOP))
 	defer func() { f.must(syscall.Kill(sender, syscall.SIGCONT)) }()
 	f.expectText(f.awaitEnd().Error(), "silent")
+}
+
+func TestSlotIsNotKeptWhileACommitBeforeItIsInvisible(t *testing.T) {
+	_, f := ownServer(t, stack.PostgresConfig{Settings: map[string]string{"synchronous_standby_names": "absent", "synchronous_commit": "local"}})
+	f.must(f.source().Prepare(f.ctx))
+	first, second, stalled := f.connect(), f.connect(), f.connect()
+	const holdsUpTheSlot = "EXISTS (SELECT FROM pg_stat_activity WHERE backend_type = 'walsender' AND $1 = ANY (pg_blocking_pids(pid)))"
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer f.exec("SELECT pg_cancel_backend($1)", stalled.PgConn().PID())
+	opening, interrupt := context.WithCancel(f.ctx)
+	defer interrupt()
+
+	// The server waits for two rounds of transactions, but not for one that begins during the second.
+	f.execOn(first, "BEGIN; INSERT INTO contacts VALUES (1)")
+	running.Go(func() {
+		if session, err := f.source().Open(opening); err == nil {
+			session.Close()
+			t.Error("a session opened while a commit before its slot was invisible")
+		}
+	})
+	f.await(holdsUpTheSlot, first.PgConn().PID())
+	f.execOn(second, "BEGIN; INSERT INTO contacts VALUES (2)")
+	f.execOn(first, "COMMIT")
+	f.await(holdsUpTheSlot, second.PgConn().PID())
+	running.Go(func() { _, _ = stalled.Exec(f.ctx, "SET synchronous_commit = on; INSERT INTO contacts VALUES (3)") })
+	f.await("SELECT wait_event = 'SyncRep' FROM pg_stat_activity WHERE pid = $1", stalled.PgConn().PID())
+	f.execOn(second, "COMMIT")
+	f.await("EXISTS (SELECT FROM pg_replication_slots WHERE confirmed_flush_lsn IS NOT NULL)")
+	interrupt()
+	f.await("NOT EXISTS (SELECT FROM pg_replication_slots)")
 }

@@ -138,9 +138,12 @@ func (s *session) resume(ctx context.Context, slots []Slot) error {
 	return nil
 }
 
+// createSlot makes a temporary slot, and a lasting copy only once snapshots see all that it leaves
+// out. A slot that a later session finds thus needs no wait.
 func (s *session) createSlot(ctx context.Context) error {
-	created, err := pglogrepl.CreateReplicationSlot(ctx, s.replication, s.slot, "pgoutput",
-		pglogrepl.CreateReplicationSlotOptions{Mode: pglogrepl.LogicalReplication, SnapshotAction: "NOEXPORT_SNAPSHOT"})
+	draft := fmt.Sprintf("%s_new%d", s.source.publication, s.replication.PID())
+	created, err := pglogrepl.CreateReplicationSlot(ctx, s.replication, draft, "pgoutput",
+		pglogrepl.CreateReplicationSlotOptions{Temporary: true, Mode: pglogrepl.LogicalReplication, SnapshotAction: "NOEXPORT_SNAPSHOT"})
 	if err != nil {
 		return err
 	}
@@ -155,10 +158,17 @@ func (s *session) createSlot(ctx context.Context) error {
 	if err := s.control.QueryRow(ctx, "SELECT pg_current_xact_id()::text").Scan(&newest); err != nil {
 		return err
 	}
-	return poll(ctx, func() (ended bool, err error) {
+	err = poll(ctx, func() (ended bool, err error) {
 		err = s.control.QueryRow(ctx, "SELECT pg_snapshot_xmin(pg_current_snapshot()) > $1::text::xid8", newest).Scan(&ended)
 		return ended, err
 	})
+	if err != nil {
+		return err
+	}
+	if _, err := s.control.Exec(ctx, "SELECT pg_copy_logical_replication_slot($1, $2, false)", draft, s.slot); err != nil {
+		return err
+	}
+	return pglogrepl.DropReplicationSlot(ctx, s.replication, draft, pglogrepl.DropReplicationSlotOptions{})
 }
 
 // Drop removes the source's replication slot and publication. It returns mirror.ErrLocked while a

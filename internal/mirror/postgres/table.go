@@ -8,6 +8,9 @@ import (
 	"slices"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/sidingdb/siding/internal/view"
 )
 
 // A table is what the catalog says about a relation.
@@ -37,6 +40,8 @@ type column struct {
 	Number int
 	Name   string
 	Type   uint32
+	// Modifier is pg_attribute.atttypmod.
+	Modifier int
 	// Declared is the type with its modifier, and Collation a COLLATE clause or empty.
 	Declared, Collation string
 	NotNull             bool
@@ -101,7 +106,7 @@ SELECT json_build_object(
 	'columns', (SELECT json_agg(json_build_object(
 		'number', attnum, 'name', attname, 'type', atttypid::int8, 'declared', format_type(atttypid, atttypmod),
 		'collation', ' COLLATE ' || nullif(attcollation, 0)::regcollation,
-		'notNull', attnotnull, 'generated', attgenerated, 'expression', expression,
+		'modifier', atttypmod, 'notNull', attnotnull, 'generated', attgenerated, 'expression', expression,
 		'inputs', (SELECT json_agg(input.attname ORDER BY input.attnum) FROM pg_depend, columns input
 			WHERE a.default_oid IS NOT NULL AND classid = 'pg_attrdef'::regclass AND objid = a.default_oid
 				AND refobjid = root.oid AND refobjsubid = input.attnum AND input.attnum <> a.attnum)
@@ -180,6 +185,25 @@ func (t *table) column(name string) *column {
 		return &t.Columns[i]
 	}
 	return nil
+}
+
+// scale returns the view.Column.Scale of a column.
+func (t *table) scale(name string) int {
+	c := t.column(name)
+	base, modifier := t.types[c.Type], c.Modifier
+	for ; base.Base != 0; base = t.types[base.Base] {
+		modifier = max(modifier, base.Modifier)
+	}
+	// Past an offset, the modifier's low 11 bits are the scale, with a sign.
+	const offset, sign = 4, 1 << 10
+	switch {
+	case base.OID != pgtype.NumericOID:
+		return 0
+	case modifier < offset:
+		return view.AnyScale
+	default:
+		return max(0, ((modifier-offset)%(2*sign)^sign)-sign)
+	}
 }
 
 func (t *table) columnNames() []string {

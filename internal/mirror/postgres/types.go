@@ -20,6 +20,8 @@ type dataType struct {
 	Class string
 	// Base is set for a domain, Element for an array and Subtype for a range or multirange.
 	Base, Element, Subtype uint32
+	// Modifier is that of a domain's base type, or -1.
+	Modifier int
 	// Delimiter separates values of this type in an array.
 	Delimiter string
 	Fields    []struct {
@@ -54,7 +56,7 @@ WITH RECURSIVE needed (oid) AS (
 )
 SELECT json_object_agg(t.oid, json_build_object(
 	'oid', t.oid::int8, 'name', format_type(t.oid, -1), 'class', t.typtype, 'delimiter', t.typdelim,
-	'base', t.typbasetype::int8,
+	'base', t.typbasetype::int8, 'modifier', t.typtypmod,
 	'element', CASE WHEN t.typsubscript = 'array_subscript_handler'::regproc THEN t.typelem::int8 END,
 	'subtype', (SELECT rngsubtype::int8 FROM pg_range WHERE t.oid IN (rngtypid, rngmultitypid)),
 	'fields', (SELECT json_agg(json_build_object('name', attname, 'type', atttypid::int8) ORDER BY attnum)

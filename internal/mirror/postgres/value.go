@@ -3,6 +3,8 @@ package postgres
 import (
 	"bytes"
 	"errors"
+
+	"github.com/jackc/pgx/v5/pgtype"
 )
 
 // errValue arises when a composite type has changed since it was described.
@@ -12,6 +14,7 @@ var errValue = errors.New("a value does not fit the definition of its type")
 type valueEncoder struct {
 	// unquoted is a stack of the elements being encoded, one for each level of nesting.
 	unquoted []byte
+	members  memberFilter
 }
 
 // append appends the JSON of a value. Nil is NULL.
@@ -29,7 +32,11 @@ func (e *valueEncoder) append(dst []byte, c *codec, text []byte) ([]byte, error)
 	case formTimestamp, formTimestampTZ:
 		return append(appendSpelling(append(dst, '"'), c.form, text), '"'), nil
 	case formJSON:
-		return appendCompact(dst, text), nil
+		start := len(dst)
+		if dst = appendCompact(dst, text); c.dataType.OID == pgtype.JSONOID {
+			dst = dst[:start+len(e.members.filter(dst[start:]))]
+		}
+		return dst, nil
 	case formArray:
 		return e.appendArray(dst, c.parts[0], text)
 	case formVector:

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -31,7 +32,8 @@ const randomFunctions = `
 	CREATE FUNCTION figure(digits int) RETURNS text LANGUAGE sql RETURN pick('NaN', 'Infinity', '-Infinity', '-0', '0.1',
 		n(-999, 999)::text, pick('', '-') || n(1, 9) || pick('', '.' || n(0, 1e16)) || 'e' || n(-digits, digits), n(1, 1e17) || 'e' || n(-20, 3));
 	CREATE FUNCTION spot() RETURNS text LANGUAGE sql RETURN '(' || random() || ',' || n(-9, 9) || ')';
-	CREATE FUNCTION document() RETURNS text LANGUAGE sql RETURN pick('null', ' 1.50 ', '[ ]', '1e3', to_json(words())::text,
+	CREATE FUNCTION document() RETURNS text LANGUAGE sql RETURN pick('null', ' 1.50 ', '[ ]', '1e3',
+		'{"a": {"b": 1, "b": 2}, "c": [{"a": 1, "\u0061": "}"}], "a": 3}', to_json(words())::text,
 		E'{ "a" :\n[true, ' || to_json(words()) || ', 123456789012345678901234567890.10], ' || to_json(words()) || ': {"\u00e9 \\": null}}');
 	CREATE TYPE mood AS ENUM ('ok', 'so so', 'NULL', '"', '');
 	CREATE TYPE nothing AS ();
@@ -200,4 +202,41 @@ func FuzzMessages(f *testing.F) {
 			t.Errorf("%q was taken for %+v of %+v", data, e, r)
 		}
 	})
+}
+
+func TestRepeatedMembersAreDropped(t *testing.T) {
+	f := newFixture(t, "CREATE TABLE t (id int PRIMARY KEY, j json)", view.Definition{Table: "t"}).start()
+	f.expect(`INSERT INTO t VALUES (1, '{"a": {"b": 1, "b": 2}, "c": [{"a": 1, "\u0061": "}", "d": {}}], "a": 2, "a": "\":"}')`,
+		`v0 +1/1 {"id":1,"j":{"c":[{"\u0061":"}","d":{}}],"a":"\":"}}`)
+	f.expectToJSONB(0)
+}
+
+func FuzzMemberFilter(f *testing.F) {
+	f.Add([]byte(`{"a":{"b":1,"b":2},"c":[{"a":1,"\u0061":"}"}],"a":3}`))
+	f.Fuzz(func(t *testing.T, text []byte) {
+		got := new(memberFilter).filter(appendCompact(nil, text))
+		var before, after any
+		if json.Unmarshal(text, &before) == nil && (json.Unmarshal(got, &after) != nil || !reflect.DeepEqual(before, after)) {
+			t.Errorf("%q became %q", text, got)
+		}
+	})
+}
+
+func TestCharacterWithoutAnEquivalentStopsOnlyItsView(t *testing.T) {
+	for encoding, c := range map[string]struct{ good, bad string }{
+		"WIN1252": {"€é", `\x81`}, "EUC_JP": {"車ｱ丂", `\xf5\xa1`}, "EUC_TW": {"車乂", `\xfe\xfe`},
+	} {
+		server, name := shared.Postgres(t), strings.ToLower(encoding)
+		if err := server.Exec(t.Context(), "CREATE DATABASE "+name+" TEMPLATE template0 LOCALE 'C' ENCODING "+encoding); err != nil {
+			t.Fatal(err)
+		}
+		f := fixtureAt(t, server.DatabaseURL(name), `CREATE TABLE t (id int PRIMARY KEY, "`+c.good+`" text)`,
+			view.Definition{Table: "t"}, view.Definition{Table: "t", Columns: []string{"id"}}).start()
+		f.expect(`INSERT INTO t VALUES (1, E'`+c.bad+`')`, "v0 lost", `v1 +1/1 {"id":1}`)
+		f.expect(`DELETE FROM t`, "v0 lost", "v1 -1/1")
+		f.follow(`INSERT INTO t VALUES (2, 'a` + c.good + `b'), (3, ''), (4, NULL); UPDATE t SET id = -id`)
+		f.expectToJSONB(0)
+		f.stop()
+		f.must(server.DropDatabase(f.ctx, name))
+	}
 }
