@@ -8,10 +8,12 @@ import (
 	"log/slog"
 	"os"
 	"os/exec"
+	"time"
 
 	"github.com/jackc/pglogrepl"
 
 	"github.com/sidingdb/siding/bench/internal/figures"
+	"github.com/sidingdb/siding/internal/clock"
 	"github.com/sidingdb/siding/internal/grid"
 	"github.com/sidingdb/siding/internal/mirror"
 	"github.com/sidingdb/siding/internal/mirror/postgres"
@@ -114,7 +116,10 @@ func (r *rig) finishDrain(ctx context.Context, end pglogrepl.LSN) error {
 		return err
 	}
 	return r.poll(ctx, func() bool {
-		done, _ := r.text(ctx, fmt.Sprintf("SELECT (confirmed_flush_lsn >= '%s')::text FROM pg_replication_slots WHERE active", end))
+		// A slot starts to read at a checkpoint that it has passed.
+		clock.Sleep(ctx, time.Second)
+		_ = r.db.Exec(ctx, "CHECKPOINT")
+		done, _ := r.text(ctx, fmt.Sprintf("SELECT (restart_lsn >= '%s')::text FROM pg_replication_slots WHERE active", end))
 		return done == "true"
 	})
 }

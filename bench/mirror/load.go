@@ -129,7 +129,7 @@ func (b *bench) pipeLoad(ctx context.Context, s shape) (float64, error) {
 	if err != nil {
 		return 0, err
 	}
-	if loaded, err := servers.Servers()[0].Int(ctx, "DBSIZE"); err != nil || int64(loaded) != keys {
+	if loaded, err := servers.Servers()[0].Int(ctx, "DBSIZE"); err != nil || loaded != keys {
 		return 0, errors.Join(err, fmt.Errorf("the baseline loaded %d keys of %d", loaded, keys))
 	}
 	return speed, nil
