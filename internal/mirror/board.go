@@ -2,12 +2,15 @@ package mirror
 
 import (
 	"cmp"
+	"errors"
 	"log/slog"
 	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/sidingdb/siding/internal/view"
 )
@@ -20,9 +23,10 @@ const (
 
 // A board shows the state of a mirror to other goroutines, and outlasts its sessions.
 type board struct {
-	source string
-	log    *slog.Logger
-	views  []*viewBoard
+	source   string
+	log      *slog.Logger
+	views    []*viewBoard
+	heldBack *prometheus.CounterVec
 	// described rings when a view's descriptor may have changed.
 	described             bell
 	applied, acknowledged atomic.Uint64
@@ -30,6 +34,8 @@ type board struct {
 	mu     sync.Mutex
 	phase  Phase
 	reason string
+	// since is when the phase began.
+	since time.Time
 	// troubles holds the errors of the chores that are failing.
 	troubles map[string]string
 	held     int64
@@ -71,13 +77,30 @@ func (b *board) setPhase(phase Phase, why error) {
 	switch {
 	case phase == b.phase && reason == b.reason:
 	case phase == HeldBack:
-		b.log.Warn("held back", "reason", reason)
+		b.heldBack.WithLabelValues(blame(why)).Inc()
+		b.log.Warn("held back", "cause", blame(why), "reason", reason)
 	case phase == Standby:
 		b.log.Info("standing by: another process follows the source")
 	default:
 		b.log.Info(string(phase))
 	}
+	if phase != b.phase {
+		b.since = time.Now()
+	}
 	b.phase, b.reason = phase, reason
+}
+
+// obstacle returns why a request should not wait any longer for the mirror, if it should not.
+func (b *board) obstacle(patience time.Duration) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	switch {
+	case b.phase == Standby:
+		return errors.New("this process is standing by; ask the one that follows the source")
+	case b.phase == HeldBack && time.Since(b.since) > patience:
+		return errors.New("the mirror is held back: " + b.reason)
+	}
+	return nil
 }
 
 func (b *board) setTrouble(what string, err error) {
@@ -159,7 +182,7 @@ func (v *viewBoard) update(t Table, layout string, incomplete int, why string) {
 	} else if incomplete > 0 {
 		d.State, d.Reason = view.Loading, why
 	}
-	if d.State == view.Stopped && d.Reason != v.shown.Reason {
+	if d.State == view.Stopped && (v.shown.State != view.Stopped || d.Reason != v.shown.Reason) {
 		b.log.Error("view stopped", "view", d.Name, "reason", d.Reason)
 	}
 	if t.Warning != "" && t.Warning != v.warning {

@@ -25,7 +25,7 @@ func (s *session) claim(ctx context.Context) (retired []string, err error) {
 	defer cancel()
 	stored, err := s.grid.ReadSlots(reading)
 	if err != nil {
-		return nil, err
+		return nil, gridError{err}
 	}
 	known, err := s.knownViews(reading, stored)
 	if err != nil {
@@ -38,7 +38,12 @@ func (s *session) claim(ctx context.Context) (retired []string, err error) {
 		return nil, err
 	}
 
+	// If another process has taken over since the source was opened, the slots are rightly ahead of
+	// all that this one knows. If one does so from here on, the states just read will not match.
 	a, start := s.applier, s.source.Start()
+	if err := s.source.Acknowledge(ctx, start.Acknowledged); err != nil {
+		return nil, err
+	}
 	var epoch uint64
 	for slot := range stored {
 		state, err := parseState(stored[slot].State)

@@ -234,6 +234,12 @@ func TestAFullOrAbsentGridHoldsTheMirrorBack(t *testing.T) {
 	f.underWrites(func() {
 		f.must(server.Run(f.Context(), "CONFIG", "SET", "maxmemory", "1"))
 		f.awaitStatus("OOM")
+		if e, err := f.Explain(f.Context(), "contacts", []byte("user1")); err != nil || !e.Complete {
+			t.Errorf("while the grid is full, explain gives %+v, %v", e, err)
+		}
+		if err := f.Reload(f.Context(), "contacts"); err == nil || !strings.Contains(err.Error(), "OOM") {
+			t.Errorf("while the grid is full, a reload gives %v", err)
+		}
 		f.must(server.Run(f.Context(), "CONFIG", "SET", "maxmemory", "0"))
 		f.awaitStatus(`"phase":"streaming"`)
 
@@ -247,6 +253,9 @@ func TestAFullOrAbsentGridHoldsTheMirrorBack(t *testing.T) {
 		})
 		server.Thaw()
 	})
+	if f.count("held_back_total", "grid_full") == 0 || f.count("held_back_total", "grid_unreachable") == 0 {
+		t.Error("the causes are not in the metrics")
+	}
 	if n := f.count("rebuilds_total", "contacts"); n != 1 {
 		t.Errorf("the view was filled %d times: %+v", n, f.Status().Events)
 	}
@@ -286,6 +295,9 @@ func TestALostTableStopsItsViewOnly(t *testing.T) {
 		})
 		f.awaitStream()
 	})
+	if n := f.count("rebuilds_total", "stopped"); n != 2 {
+		t.Errorf("%d views are counted as stopped", n)
+	}
 	if _, err := f.read("a", "1"); !errors.Is(err, view.ErrIncomplete) {
 		t.Errorf("a stopped view gives %v", err)
 	}

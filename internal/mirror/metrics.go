@@ -1,16 +1,20 @@
 package mirror
 
 import (
+	"errors"
+
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
+	"github.com/sidingdb/siding/internal/mirror/store"
+	"github.com/sidingdb/siding/internal/resp"
 	"github.com/sidingdb/siding/internal/view"
 )
 
 const metricPrefix = "siding_mirror_"
 
 type metrics struct {
-	rebuilds, rowsRead, keysChecked, keysUnchecked, differences *prometheus.CounterVec
+	rebuilds, rowsRead, keysChecked, keysUnchecked, differences, heldBack *prometheus.CounterVec
 }
 
 func newMetrics(registry prometheus.Registerer, source string, b *board) *metrics {
@@ -23,10 +27,35 @@ func newMetrics(registry prometheus.Registerer, source string, b *board) *metric
 	}
 	return &metrics{
 		rebuilds:      counter("rebuilds_total", "Times that slots of a view had to be filled, by cause.", "view", "cause"),
+		heldBack:      counter("held_back_total", "Times that the mirror was held back, by cause.", "cause"),
 		rowsRead:      counter("rows_read_total", "Rows read from the source for loads, repairs and checks.", "view"),
 		keysChecked:   counter("keys_checked_total", "Hashes compared with the source.", "view", "check"),
 		keysUnchecked: counter("keys_unchecked_total", "Sampled keys that the rolling check left out to spare the source.", "view"),
 		differences:   counter("differences_total", "Hashes found to differ from the source.", "view", "check"),
+	}
+}
+
+// A gridError is a failure to get an answer, or the answer wanted, from the grid.
+type gridError struct{ error }
+
+func (e gridError) Unwrap() error { return e.error }
+
+// blame names the cause of an error that holds the mirror back.
+func blame(err error) string {
+	reply, replied := errors.AsType[resp.Error](err)
+	_, conflict := errors.AsType[*store.ConflictError](err)
+	_, fromGrid := errors.AsType[gridError](err)
+	switch {
+	case conflict:
+		return "grid_changed"
+	case replied && reply.Code() == "OOM":
+		return "grid_full"
+	case replied:
+		return "grid_refuses"
+	case fromGrid:
+		return "grid_unreachable"
+	default:
+		return "source"
 	}
 }
 

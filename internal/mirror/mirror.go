@@ -106,6 +106,7 @@ func New(config Config) *Mirror {
 	}
 	m.board = newBoard(config.Name, config.Views, m.log)
 	m.metrics = newMetrics(config.Metrics, config.Name, m.board)
+	m.board.heldBack = m.metrics.heldBack
 	if config.LoadRate > 0 {
 		m.limiter = rate.NewLimiter(rate.Limit(config.LoadRate), max(1, config.LoadRate/20))
 	}
@@ -134,16 +135,24 @@ func (m *Mirror) Run(ctx context.Context) error {
 		if r, ok := errors.AsType[refusal](err); ok {
 			return r.error
 		}
-		if errors.Is(err, ErrLocked) {
-			m.board.setPhase(Standby, nil)
-			clock.Sleep(ctx, standbyInterval)
-			continue
-		}
 		m.board.setPhase(HeldBack, err)
 		if time.Since(started) > maxPause {
 			pause = backoff{}
 		}
 		pause.wait(ctx)
+	}
+}
+
+// openSource waits for the source's lock.
+func (m *Mirror) openSource(ctx context.Context) (Session, error) {
+	for {
+		source, err := m.config.Source.Open(ctx)
+		if !errors.Is(err, ErrLocked) {
+			return source, err
+		}
+		if m.board.setPhase(Standby, nil); !clock.Sleep(ctx, standbyInterval) {
+			return nil, context.Cause(ctx)
+		}
 	}
 }
 

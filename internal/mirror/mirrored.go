@@ -7,6 +7,7 @@ import (
 	"hash/fnv"
 	"slices"
 	"strconv"
+	"sync/atomic"
 
 	"github.com/sidingdb/siding/internal/mirror/store"
 	"github.com/sidingdb/siding/internal/view"
@@ -37,6 +38,8 @@ type mirrored struct {
 	definition view.Definition
 	shown      *viewBoard
 	sample     *sample
+	// described has the latest table and keys, for those who cannot wait for the applier.
+	described atomic.Pointer[standing]
 
 	// The fields below belong to the applier.
 	table  Table
@@ -82,6 +85,7 @@ func layoutOf(definition view.Definition, t Table) string {
 
 func (v *mirrored) setTable(t Table) {
 	v.table, v.layout, v.keys = t, layoutOf(v.definition, t), newKeyspace(v.definition.Name, t.Lookups)
+	v.described.Store(&standing{table: t, keys: v.keys})
 }
 
 // spell returns a mark as the grid stores it.
@@ -158,11 +162,15 @@ func (a *applier) describe(ctx context.Context, v *mirrored, t Table) error {
 	layout, build := v.layout, v.table.Build
 	v.setTable(t)
 	switch {
-	case v.layout != layout && t.Problem != "":
-		return a.degrade(ctx, v, incomplete, cause{"stopped", t.Problem}, everySlot)
 	case v.layout != layout:
 		v.why = redefined
-		return a.degrade(ctx, v, incomplete, redefined, everySlot)
+		if t.Problem != "" {
+			v.why = cause{"stopped", t.Problem}
+		}
+		if v.count[incomplete] == len(v.marks) {
+			a.degraded(v, len(v.marks), v.why) // There is no mark left to lower, but there is news.
+		}
+		return a.degrade(ctx, v, incomplete, v.why, everySlot)
 	case t.Build != build && !slices.Contains(t.Extends, build):
 		return a.degrade(ctx, v, outdated, schemaChanged, everySlot)
 	case t.Build != build:

@@ -82,7 +82,7 @@ func (w *writer) send(ctx context.Context, rows, pointers Position) error {
 		if _, conflict := errors.AsType[*store.ConflictError](err); err == nil || conflict || ctx.Err() != nil {
 			return err
 		}
-		w.board.setPhase(HeldBack, err)
+		w.board.setPhase(HeldBack, gridError{err})
 		pause.wait(ctx)
 	}
 }

@@ -38,10 +38,10 @@ func (m *Mirror) follow(ctx context.Context) error {
 	defer cancel()
 	grid, err := m.connect(connecting)
 	if err != nil {
-		return fmt.Errorf("connect to the grid: %w", err)
+		return gridError{fmt.Errorf("connect to the grid: %w", err)}
 	}
 	defer grid.Close()
-	source, err := m.config.Source.Open(ctx)
+	source, err := m.openSource(ctx)
 	if err != nil {
 		return err
 	}

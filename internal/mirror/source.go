@@ -34,7 +34,8 @@ type Session interface {
 	Stream(ctx context.Context, h Handler) error
 
 	// Acknowledge lets the source forget the log before commit. The source keeps any transaction
-	// that a new snapshot cannot see yet, and all after it, until a later call.
+	// that a new snapshot cannot see yet, and all after it, until a later call. It fails if the
+	// session no longer has the lock.
 	Acknowledge(ctx context.Context, commit uint64) error
 
 	// Describe reads the table behind each view, in the order of the views.

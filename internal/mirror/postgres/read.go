@@ -88,13 +88,15 @@ func (p *projection) scan(ctx context.Context, conn *pgconn.PgConn, clause strin
 	result := conn.ExecParams(ctx, p.selectSQL()+clause, params, nil, nil, nil)
 	var err error
 	for n := 0; err == nil && result.NextRow(); n++ {
-		w.setBulk(n > bulkRows)
+		if n == bulkRows {
+			w.allowDelay(gatherTime)
+		}
 		var row *mirror.Row
 		if row, err = encoder.encode(result.Values()); err == nil {
 			err = emit(row)
 		}
 	}
-	w.setBulk(false)
+	w.allowDelay(0)
 	if err != nil {
 		cancel() // Or Close would read the rest of the table.
 	}

@@ -16,9 +16,9 @@ import (
 	"github.com/sidingdb/siding/internal/mirror"
 )
 
-// The stream is working through a backlog if what it gets was committed this long before it was
-// sent, in microseconds. Another millisecond then makes no difference to readers.
-const backlogAge = 20_000
+// A change that was long committed when it was sent is part of a backlog, and readers do not notice
+// if it waits one part in backlogPatience longer.
+const backlogPatience = 20
 
 // Stream implements mirror.Session.
 func (s *session) Stream(ctx context.Context, h mirror.Handler) error {
@@ -121,10 +121,10 @@ func (d *decoder) receive(ctx context.Context, data []byte, w *wire) error {
 		c.take(8 + 8) // Positions, which the rows of one COPY share.
 		sent := c.uint64()
 		err := d.decode(ctx, &c)
-		w.setBulk(sent > d.committed+backlogAge)
+		w.allowDelay(time.Duration(sent-d.committed) * time.Microsecond / backlogPatience)
 		return err
 	case pglogrepl.PrimaryKeepaliveMessageByteID:
-		w.setBulk(false)
+		w.allowDelay(0)
 		if position := c.uint64(); !c.bad {
 			return d.reach(ctx, position)
 		}

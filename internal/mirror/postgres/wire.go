@@ -14,22 +14,24 @@ import (
 
 const (
 	wireBuffer = 512 << 10
-	// gatherTime is how long bytes are left to pile up during a bulk transfer.
-	gatherTime = time.Millisecond
+	// gatherTime is the least that bytes are left to pile up during a bulk transfer. Beyond
+	// maxGatherTime they would outgrow the socket's buffers.
+	gatherTime    = time.Millisecond
+	maxGatherTime = 40 * time.Millisecond
 )
 
 // A wire is the socket under a connection and its TLS. It reads in large pieces. The server sends
 // small ones, and pays for waking the reader at each unless the reader stays away for a moment.
 //
-// Only the goroutine that reads may touch the fields, but for bulk.
+// Only the goroutine that reads may touch the fields, but for pause.
 type wire struct {
 	net.Conn
 	buffer, unread []byte
 	// drained says that the last read emptied the socket.
 	drained bool
 
-	// bulk says that much more is on its way, and that throughput matters more than a millisecond.
-	bulk atomic.Bool
+	// pause is how many times gatherTime bytes may pile up. It is zero unless much more is on its way.
+	pause atomic.Int64
 	// idle, if set, is called before waiting for the server, and patience then bounds the wait.
 	idle     func() error
 	patience time.Duration
@@ -46,10 +48,10 @@ func wireOf(conn *pgconn.PgConn) *wire {
 	return w
 }
 
-// setBulk is cheap enough to call for each message.
-func (w *wire) setBulk(bulk bool) {
-	if w.bulk.Load() != bulk {
-		w.bulk.Store(bulk)
+// allowDelay says how long nobody minds waiting for bytes. It is cheap enough for each message.
+func (w *wire) allowDelay(d time.Duration) {
+	if pause := int64(min(max(d, 0), maxGatherTime) / gatherTime); w.pause.Load() != pause {
+		w.pause.Store(pause)
 	}
 }
 
@@ -67,17 +69,18 @@ func (w *wire) Read(p []byte) (int, error) {
 }
 
 func (w *wire) fill() (int, error) {
-	if w.bulk.Load() && w.drained {
-		w.gather()
+	pause := time.Duration(w.pause.Load()) * gatherTime
+	if pause > 0 && w.drained {
+		w.gather(pause)
 	}
 	if w.idle == nil {
 		return w.Conn.Read(w.buffer)
 	}
-	if w.bulk.Load() {
+	if pause > 0 {
 		if n, err := w.readWithin(gatherTime); !errors.Is(err, os.ErrDeadlineExceeded) {
 			return n, err
 		}
-		w.setBulk(false)
+		w.allowDelay(0)
 	}
 	if err := w.idle(); err != nil {
 		return 0, err
@@ -94,9 +97,9 @@ func (w *wire) readWithin(d time.Duration) (int, error) {
 
 // gather waits for bytes to pile up. Sleeping is not enough: each arrival would still wake the
 // runtime's poller, unless the socket's low-water mark is raised.
-func (w *wire) gather() {
+func (w *wire) gather(d time.Duration) {
 	w.setLowWater(wireBuffer)
-	time.Sleep(gatherTime)
+	time.Sleep(d)
 	w.setLowWater(1)
 }
 
