@@ -25,12 +25,10 @@ type Column struct {
 	Kind Kind   `json:"kind"`
 	// Labels lists the values of an Enum in their order.
 	Labels []string `json:"labels,omitempty"`
-	// Scale is the number of digits that zeros fill the fraction of a Number up to, or AnyScale.
+	// Scale is the number of digits that zeros fill the fraction of a Number up to. Keys and fields
+	// have no zeros past those, even if the JSON does, so that equal numbers are spelled alike.
 	Scale int `json:"scale,omitempty"`
 }
-
-// AnyScale is the Scale of a column whose values each keep the zeros that they were written with.
-const AnyScale = -1
 
 // A Kind says how a column's values compare.
 type Kind string

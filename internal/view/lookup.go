@@ -223,7 +223,7 @@ func (c *Column) ValueIn(row []byte) []byte {
 	case got.Type == gjson.Null:
 		return nil
 	case got.Type != gjson.String:
-		return []byte(got.Raw)
+		return c.spell([]byte(got.Raw))
 	case c.Kind == Padded:
 		return []byte(strings.TrimRight(got.Str, " "))
 	default:

@@ -37,6 +37,7 @@ func TestLookupByOddColumnsAndValues(t *testing.T) {
 			{view.Column{Name: "0"}, `{"0":""}`, "", ""},
 			{view.Column{Name: "[é] |"}, `{"[é] |":true}`, "true", "true"},
 			{view.Column{Name: "n", Kind: view.Number, Scale: 2}, `{"n":12345678901234567890.50}`, "12345678901234567890.50", "+012345678901234567890.5"},
+			{view.Column{Name: "n", Kind: view.Number}, `{"n":1.500}`, "1.5", "1.50"},
 			{view.Column{Name: "p", Kind: view.Padded}, `{"p":"ab   "}`, "ab", "ab "},
 		} {
 			f.Layout, f.Lookups = strconv.Itoa(i), []view.Column{c.column}

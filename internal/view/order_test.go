@@ -77,8 +77,8 @@ func TestSpelling(t *testing.T) {
 func TestNumbersAreSpelledToTheColumnsScale(t *testing.T) {
 	t.Parallel()
 	for scale, spellings := range map[int]map[string]string{
-		2:        {"1.5": "1.50", "1.500": "1.50", "10": "10.00", "-0": "0.00", "1.505": "1.505", "NaN": "NaN"},
-		AnyScale: {"1.5": "1.5", "+1.50": "1.50"},
+		2: {"1.5": "1.50", "1.500": "1.50", "10": "10.00", "-0": "0.00", "1.505": "1.505", "NaN": "NaN"},
+		0: {"1.5": "1.5", "+1.50": "1.5", "100.0": "100"},
 	} {
 		for given, want := range spellings {
 			if got := (&Column{Kind: Number, Scale: scale}).spell([]byte(given)); string(got) != want {
@@ -93,7 +93,7 @@ func FuzzNumbersKeepTheirValueWhenSpelled(f *testing.F) {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, value []byte) {
-		if spelled := spellNumber(value, len(value)%4-1); !bytes.Equal(appendNumberRank(nil, value), appendNumberRank(nil, spelled)) {
+		if spelled := spellNumber(value, len(value)%4); !bytes.Equal(appendNumberRank(nil, value), appendNumberRank(nil, spelled)) {
 			t.Errorf("%q is spelled %q", value, spelled)
 		}
 	})

@@ -41,10 +41,8 @@ func spellNumber(value []byte, scale int) []byte {
 	if !ok || n.exponent != 0 {
 		return value
 	}
-	if scale != AnyScale {
-		digits := bytes.TrimRight(n.fraction, "0")
-		n.fraction = slices.Concat(digits, bytes.Repeat([]byte("0"), max(0, scale-len(digits))))
-	}
+	digits := bytes.TrimRight(n.fraction, "0")
+	n.fraction = slices.Concat(digits, bytes.Repeat([]byte("0"), max(0, scale-len(digits))))
 	var sign, point []byte
 	whole := bytes.TrimLeft(n.whole, "0")
 	if n.negative && len(whole)+len(bytes.TrimLeft(n.fraction, "0")) > 0 {

@@ -210,7 +210,7 @@ func TestNamesAndKinds(t *testing.T) {
 			PRIMARY KEY ("user name", "Id") INCLUDE (x))`,
 		view.Definition{Table: `"My.Schema"."a ""T'; --"`, Key: []string{`m"\`, `"ID"`}, Lookups: []string{"SELECT", "X"}}).start()
 	table := f.describe()[0]
-	id := view.Column{Name: "Id", Kind: view.Number, Scale: view.AnyScale}
+	id := view.Column{Name: "Id", Kind: view.Number}
 	want := [][]view.Column{
 		{{Name: `m"\`, Kind: view.Enum, Labels: []string{"z", "a"}}, id},
 		{{Name: "user name", Kind: view.Padded}, id},
@@ -221,7 +221,7 @@ func TestNamesAndKinds(t *testing.T) {
 	}
 	f.follow(fmt.Sprintf(`INSERT INTO %s VALUES (1.50, 'a:\', 'z', NULL, 'x', 'X')`, f.config.Views[0].Table))
 	f.expectToJSONB(0)
-	f.expectText(fmt.Sprint(f.read(0, "z:1.50")), `z:1.50/a\:\\:1.50/NULL/X`)
+	f.expectText(fmt.Sprint(f.read(0, "z:1.5")), `z:1.5/a\:\\:1.5/NULL/X`)
 }
 
 func TestLogIsKeptUntilANewPartitionHasBeenDescribed(t *testing.T) {
@@ -249,11 +249,14 @@ func TestKeysTellReadersTheirScale(t *testing.T) {
 		CREATE TABLE t (id int PRIMARY KEY, a numeric(6, 2), b numeric, c fare, d numeric(5, -1), e float8)`,
 		view.Definition{Table: "t", Key: []string{"id", "a", "b", "c", "d", "e"}}).start()
 	before := f.describe()[0]
-	for i, want := range []int{0, 2, view.AnyScale, 3, 0, 0} {
+	for i, want := range []int{0, 2, 0, 3, 0, 0} {
 		if got := before.Key[i]; got.Scale != want {
 			t.Errorf("%s has scale %d, want %d", got.Name, got.Scale, want)
 		}
 	}
+	f.expect("INSERT INTO t VALUES (10, 1.5, 20.00, 1, 34, 0.50)",
+		`v0 +10:1.50:20:1.000:30:0.5/10 {"id":10,"a":1.50,"b":20.00,"c":1.000,"d":30,"e":0.5}`)
+	f.follow("UPDATE t SET b = 20.50")
 	f.exec("ALTER TABLE t ALTER a TYPE numeric(7, 3)")
 	if f.describe()[0].Identity == before.Identity {
 		t.Error("readers would look for keys of the new scale among those of the old")

@@ -43,7 +43,7 @@ func (p *projection) scanKeys(ctx context.Context, conn *pgconn.PgConn, keys []k
 		wanted[string(k.whole)] = true
 	}
 	return p.scan(ctx, conn, clause, params, func(row *mirror.Row) error {
-		// The server's equality is looser than spelling: 1.0 is 1.00, and to citext "a" is "A".
+		// The server's equality is looser than spelling: 1 day is 24 hours, and to citext "a" is "A".
 		if !wanted[string(row.Key)] {
 			return nil
 		}

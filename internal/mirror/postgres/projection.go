@@ -99,7 +99,7 @@ func (p *projection) cells(list string, names []string) ([]cell, *refusal) {
 		}
 		c, found := findCell(slices.Concat(p.layout.json, p.layout.keyCells()), col.Name)
 		if !found {
-			c = cell{name: col.Name, codec: p.table.types.codec(col.Type), at: len(p.selected)}
+			c = cell{name: col.Name, codec: p.table.types.codec(col.Type), at: len(p.selected), anyScale: p.table.scale(col.Name) == anyScale}
 			p.selected = append(p.selected, c.codec.output(identifier(col.Name)))
 		}
 		if _, twice := findCell(cells, col.Name); twice {
@@ -180,7 +180,7 @@ func (p *projection) describe(cells []cell) []view.Column {
 	var columns []view.Column
 	for _, c := range cells {
 		column := c.codec.column(c.name)
-		column.Scale = p.table.scale(c.name)
+		column.Scale = max(0, p.table.scale(c.name))
 		columns = append(columns, column)
 	}
 	return columns

@@ -16,7 +16,7 @@ import (
 
 func TestEveryKindOfKeyIsFoundByItsSpelling(t *testing.T) {
 	keys := map[string][]string{
-		"int8": {"-9223372036854775808", "0"}, "numeric": {"1.0", "1.00", "NaN"}, "float8": {"1e-7", "1e20", "Infinity"},
+		"int8": {"-9223372036854775808", "0"}, "numeric": {"1.50", "100.0", "NaN"}, "numeric(5, 2)": {"1.5"}, "float8": {"1e-7", "1e20", "Infinity"},
 		"float4": {"0.1", "3e38"}, "text": {"", "NULL", ` a"b\c:{d},`, "é\n"}, "varchar(5)": {"a", "a ", "A"},
 		"char(4)": {"", "ab"}, "citext": {"a", "A"}, "uuid": {"A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11"}, "bool": {"t", "f"},
 		"timestamptz": {"2024-03-01 08:15:00.5+08", "0044-03-15 BC", "infinity"}, "timestamp": {"2024-03-01"},

@@ -196,6 +196,7 @@ func (b *routeBuilder) cells(wanted []cell) []cell {
 		if cells[i] = b.cell(c.name); cells[i].codec == nil {
 			b.lost = fmt.Sprintf("a change of %s dates from when column %s was missing or of another type", b.relation.name, c.name)
 		}
+		cells[i].anyScale = c.anyScale
 	}
 	return cells
 }

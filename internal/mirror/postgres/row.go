@@ -18,6 +18,16 @@ type cell struct {
 	codec *codec
 	// at is the place of the column's text among a row's values.
 	at int
+	// anyScale says that equal numbers can end in more or fewer zeros.
+	anyScale bool
+}
+
+// appendSpelling appends a value as it stands in keys.
+func (c *cell) appendSpelling(dst, text []byte) []byte {
+	if c.anyScale && c.codec.form == formNumber && bytes.IndexByte(text, '.') >= 0 {
+		text = bytes.TrimSuffix(bytes.TrimRight(text, "0"), []byte{'.'})
+	}
+	return appendSpelling(dst, c.codec.form, text)
 }
 
 // A layout says which of a row's values make which part of a view's row.
@@ -105,12 +115,12 @@ func (e *rowEncoder) spell(cells []cell, values [][]byte) []byte {
 		case text == nil:
 			return nil
 		case len(cells) == 1:
-			e.keys = appendSpelling(e.keys, c.codec.form, text)
+			e.keys = c.appendSpelling(e.keys, text)
 		default:
 			if i > 0 {
 				e.keys = append(e.keys, ':')
 			}
-			e.part = appendSpelling(e.part[:0], c.codec.form, text)
+			e.part = c.appendSpelling(e.part[:0], text)
 			e.keys = view.AppendPart(e.keys, e.part)
 		}
 	}

@@ -9,8 +9,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
-
-	"github.com/sidingdb/siding/internal/view"
 )
 
 // A table is what the catalog says about a relation.
@@ -187,7 +185,10 @@ func (t *table) column(name string) *column {
 	return nil
 }
 
-// scale returns the view.Column.Scale of a column.
+// anyScale is the scale of a numeric whose values each keep the zeros that they were written with.
+const anyScale = -1
+
+// scale returns the number of digits that zeros fill the fraction of a column's values up to.
 func (t *table) scale(name string) int {
 	c := t.column(name)
 	base, modifier := t.types[c.Type], c.Modifier
@@ -200,7 +201,7 @@ func (t *table) scale(name string) int {
 	case base.OID != pgtype.NumericOID:
 		return 0
 	case modifier < offset:
-		return view.AnyScale
+		return anyScale
 	default:
 		return max(0, ((modifier-offset)%(2*sign)^sign)-sign)
 	}
