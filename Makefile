@@ -3,6 +3,7 @@
 SERVERS ?=
 PKG ?= ./...
 TESTFLAGS ?=
+DRILLFLAGS ?=
 
 export CGO_ENABLED = 0
 
@@ -39,6 +40,10 @@ bench: servers build
 	$(with_tools) go run ./bench/mirror
 	$(with_tools) go run ./bench/http
 	$(with_tools) go run ./bench/proxy
+
+drill: servers build
+	@$(setup) iproute
+	$(with_tools) go run ./bench/drill $(DRILLFLAGS)
 
 servers:
 	@$(setup) servers $(SERVERS)

@@ -6,6 +6,7 @@
 #   setup.sh zookeeper                ZooKeeper and Java
 #   setup.sh lint                     golangci-lint
 #   setup.sh peers                    what the benchmarks compare Siding with
+#   setup.sh iproute                  the ip command, with which the drill cuts its network
 #   setup.sh path [debian|conda]      prints a PATH that finds all these
 #   setup.sh python                   prints a Python that has the redis package
 set -eu
@@ -136,11 +137,13 @@ peers() {
 		fail "the benchmarks compare Siding with these Debian packages; as root, run: apt-get install $*"
 }
 
+iproute() { have ip || from_apt iproute2 || fail "the drill needs Linux, and the ip command of iproute2"; }
+
 PATH=$(search_path "${2:-}")
 case ${1:-} in
 servers) servers "${2:-}" ;;
-clients | zookeeper | lint | peers) $1 ;;
+clients | zookeeper | lint | peers | iproute) $1 ;;
 path) echo "$PATH" ;;
 python) python_with_redis ;;
-*) fail "usage: setup.sh servers|clients|zookeeper|lint|peers|path|python" ;;
+*) fail "usage: setup.sh servers|clients|zookeeper|lint|peers|iproute|path|python" ;;
 esac

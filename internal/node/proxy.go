@@ -44,5 +44,6 @@ func startProxy(ctx context.Context, n *Node) (service, error) {
 	if err != nil {
 		return service{}, err
 	}
+	n.routers = append(n.routers, p.Refresh)
 	return service{run: p.Serve, addr: listener.Addr().String(), tls: c.TLS != nil}, nil
 }

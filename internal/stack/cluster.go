@@ -164,7 +164,7 @@ func (g *Grid) BeginMove(ctx context.Context, slot int, to *Server) (*SlotMove, 
 	if err != nil {
 		return nil, err
 	}
-	m := &SlotMove{From: from, To: to, grid: g, move: server.Move{Slot: slot, From: from.Conn, To: to.Conn}}
+	m := &SlotMove{From: from, To: to, grid: g, move: server.Move{Slots: []int{slot}, From: from.Conn, To: to.Conn}}
 	return m, m.move.Open(ctx)
 }
 
@@ -173,17 +173,8 @@ func (m *SlotMove) Keys(ctx context.Context, keys ...string) error { return m.mo
 
 // Finish moves the remaining keys and gives the slot to its new owner.
 func (m *SlotMove) Finish(ctx context.Context) error {
-	for {
-		keys, err := m.move.Remaining(ctx, 100)
-		if err != nil {
-			return err
-		}
-		if len(keys) == 0 {
-			break
-		}
-		if err := m.move.Send(ctx, keys); err != nil {
-			return err
-		}
+	if err := m.move.Drain(ctx, m.move.Slots[0]); err != nil {
+		return err
 	}
 	primaries, err := m.grid.Primaries(ctx)
 	if err != nil {

@@ -2,6 +2,7 @@ package control
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -17,6 +18,7 @@ import (
 	"time"
 
 	"github.com/google/renameio/v2"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/sidingdb/siding/internal/agent"
 	"github.com/sidingdb/siding/internal/grid/plan"
@@ -61,23 +63,26 @@ func readManifest(dir string) (manifest, error) {
 	return m, nil
 }
 
-// owner returns the group that a step is about, which must have exactly the step's slots.
-func (r *run) owner(ctx context.Context, ref plan.Ref, slots []server.Range) (plan.Group, error) {
-	state, g, err := r.groupOf(ctx, ref)
-	if err == nil {
-		err = state.Whole()
-	}
+// owners returns the group that each step is about, which must have exactly the step's slots.
+func (r *run) owners(ctx context.Context, steps []plan.Step) ([]plan.Group, error) {
+	state, err := r.observeWhole(ctx)
 	if err != nil {
-		return plan.Group{}, err
+		return nil, err
 	}
-	if !slices.Equal(state.Groups[g].Slots, slots) || len(state.Open) > 0 {
-		return plan.Group{}, refuse("something else has moved slots of %s in the meantime", ref)
+	groups := make([]plan.Group, len(steps))
+	for i, step := range steps {
+		ref := cmp.Or(step.From, step.To)
+		_, g := state.Find(ref)
+		if g < 0 || !slices.Equal(state.Groups[g].Slots, step.Slots) || len(state.Open) > 0 {
+			return nil, refuse("something else has moved slots of %s in the meantime", ref)
+		}
+		groups[i] = state.Groups[g]
 	}
-	return state.Groups[g], nil
+	return groups, nil
 }
 
 func (r *run) save(ctx context.Context, step plan.Step) error {
-	group, err := r.owner(ctx, step.From, step.Slots)
+	groups, err := r.owners(ctx, []plan.Step{step})
 	if err != nil {
 		return err
 	}
@@ -89,10 +94,10 @@ func (r *run) save(ctx context.Context, step plan.Step) error {
 		return refuse("%v", err)
 	}
 	defer file.Cleanup() //nolint:errcheck // It only removes a file that was not finished.
-	if err := r.download(ctx, group.Primary.Addr, file); err != nil {
-		return fmt.Errorf("fetch a snapshot from %s: %w", group.Primary, err)
+	if err := r.download(ctx, groups[0].Primary.Addr, file); err != nil {
+		return fmt.Errorf("fetch a snapshot from %s: %w", groups[0].Primary, err)
 	}
-	if _, err := r.owner(ctx, step.From, step.Slots); err != nil {
+	if _, err := r.owners(ctx, []plan.Step{step}); err != nil {
 		return err
 	}
 	return file.CloseAtomicallyReplace()
@@ -166,7 +171,6 @@ func (r *run) eachChunk(ctx context.Context, name string, use func(offset int64,
 	info, err := file.Stat()
 	sum, buffer := sha256.New(), make([]byte, uploadChunk)
 	for offset := int64(0); err == nil && offset < info.Size(); offset += uploadChunk {
-		r.progress(offset, info.Size())
 		chunk := buffer[:min(uploadChunk, info.Size()-offset)]
 		_, err = io.ReadFull(file, chunk)
 		if err = errors.Join(err, ctx.Err()); err == nil && use != nil {
@@ -192,16 +196,34 @@ func (r *run) verify(ctx context.Context) error {
 	return nil
 }
 
+// load restores all groups at once. The others' restarts are why it looks at them only before and after.
 func (r *run) load(ctx context.Context, step plan.Step) error {
-	group, err := r.owner(ctx, step.To, step.Slots)
+	groups, err := r.owners(ctx, step.Parts)
 	if err != nil {
 		return err
 	}
+	var loading errgroup.Group
+	for i, part := range step.Parts {
+		loading.Go(func() error { return r.loadGroup(ctx, groups[i], part.File) })
+	}
+	if err := loading.Wait(); err != nil {
+		return err
+	}
+	after, err := r.owners(ctx, step.Parts)
+	for i := range after {
+		if !after[i].Primary.Is(groups[i].Primary.Ref) { // a replica that took over has brought the old data back
+			return fmt.Errorf("%s was replaced while it loaded", groups[i].Primary)
+		}
+	}
+	return err
+}
+
+func (r *run) loadGroup(ctx context.Context, group plan.Group, file string) error {
 	primary := group.Primary
 	if primary.Agent == "" {
 		return fmt.Errorf("no agent answers for %s", primary)
 	}
-	if _, err := r.eachChunk(ctx, step.File, func(offset int64, data []byte) error {
+	if _, err := r.eachChunk(ctx, file, func(offset int64, data []byte) error {
 		_, err := r.order(ctx, primary.Agent, agent.Order{Verb: agent.Upload, Name: primary.Name, Offset: offset, Data: data})
 		return err
 	}); err != nil {
@@ -210,12 +232,5 @@ func (r *run) load(ctx context.Context, step plan.Step) error {
 	if _, err := r.order(ctx, primary.Agent, agent.Order{Verb: agent.LoadServer, Name: primary.Name}); err != nil {
 		return err
 	}
-	if err := awaitServing(ctx, r.answering(group.Members())); err != nil {
-		return err
-	}
-	// A replica that took over in the meantime has brought the old data back.
-	if after, err := r.owner(ctx, step.To, step.Slots); err != nil || after.Primary.Is(primary.Ref) {
-		return err
-	}
-	return fmt.Errorf("%s was replaced while it loaded", primary)
+	return awaitServing(ctx, r.answering(group.Members()))
 }

@@ -93,6 +93,15 @@ func (c *cluster) resolve(ctx context.Context, ref plan.Ref) (plan.Ref, error) {
 	return ref, err
 }
 
+// observeWhole fails unless every slot has a primary that answers.
+func (c *cluster) observeWhole(ctx context.Context) (plan.State, error) {
+	state, err := c.observe(ctx)
+	if err == nil {
+		err = state.Whole()
+	}
+	return state, err
+}
+
 // groupOf looks at the grid, and returns the index of a server's group in what it saw.
 func (c *cluster) groupOf(ctx context.Context, ref plan.Ref) (plan.State, int, error) {
 	state, err := c.observe(ctx)

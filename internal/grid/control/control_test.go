@@ -134,7 +134,7 @@ func TestKeyTooLargeToMoveByMigrate(t *testing.T) {
 	// Called directly, so that servers with atomic migration are tried this way too.
 	step := run{cluster: r.target.open()}
 	defer step.close()
-	move := server.Move{Slot: 0, From: step.conn(from.Addr), To: step.conn(to.Addr)}
+	move := server.Move{Slots: []int{0}, From: step.conn(from.Addr), To: step.conn(to.Addr)}
 	if err := step.moveByKey(r.ctx, r.shape("512+0 512+0").State, move, 1<<20); !refused(err) || !strings.Contains(err.Error(), key) {
 		t.Fatalf("got %v", err)
 	}

@@ -61,17 +61,17 @@ func (r *run) move(ctx context.Context, step plan.Step) error {
 		}
 		from := owners[pending[0]]
 		pending = slices.DeleteFunc(pending, func(slot int) bool { return owners[slot] != from })
-		movedOne := func() {
-			done++
+		moved := func(n int) {
+			done += n
 			r.progress(int64(done), int64(total))
 		}
-		if err := r.moveSome(ctx, state, pending, state.Groups[from].Primary, state.Groups[to].Primary, movedOne); err != nil {
+		if err := r.moveSome(ctx, state, pending, state.Groups[from].Primary, state.Groups[to].Primary, moved); err != nil {
 			return err
 		}
 	}
 }
 
-func (r *run) moveSome(ctx context.Context, state plan.State, slots []int, from, to plan.Server, movedOne func()) error {
+func (r *run) moveSome(ctx context.Context, state plan.State, slots []int, from, to plan.Server, moved func(int)) error {
 	fromAtomic, fromErr := hasAtomicMigration(ctx, r.conn(from.Addr))
 	toAtomic, toErr := hasAtomicMigration(ctx, r.conn(to.Addr))
 	if err := errors.Join(fromErr, toErr); err != nil {
@@ -80,11 +80,11 @@ func (r *run) moveSome(ctx context.Context, state plan.State, slots []int, from,
 	if fromAtomic && toAtomic {
 		return r.runJob(ctx, slots, from, to)
 	}
-	for _, slot := range slots[:min(len(slots), roundSlots)] {
-		if err := r.moveByKey(ctx, state, server.Move{Slot: slot, From: r.conn(from.Addr), To: r.conn(to.Addr)}, r.maxKeyBytes()); err != nil {
+	for batch := range slices.Chunk(slots[:min(len(slots), roundSlots)], server.SlotWidth) {
+		if err := r.moveByKey(ctx, state, server.Move{Slots: batch, From: r.conn(from.Addr), To: r.conn(to.Addr)}, r.maxKeyBytes()); err != nil {
 			return err
 		}
-		movedOne()
+		moved(len(batch))
 	}
 	return nil
 }
@@ -100,7 +100,7 @@ func (r *run) finishOpen(ctx context.Context, state plan.State) error {
 		if to < 0 {
 			return refuse("hash slot %d was on its way to a server that has left; mend it with `valkey-cli --cluster fix`", open.Slot)
 		}
-		move := server.Move{Slot: open.Slot, From: r.conn(state.Groups[owners[open.Slot]].Primary.Addr), To: r.conn(state.Groups[to].Primary.Addr)}
+		move := server.Move{Slots: []int{open.Slot}, From: r.conn(state.Groups[owners[open.Slot]].Primary.Addr), To: r.conn(state.Groups[to].Primary.Addr)}
 		var err error
 		if move.From == move.To {
 			err = move.Close(ctx, r.primaries(state))
@@ -122,37 +122,34 @@ func (r *run) primaries(state plan.State) []*server.Conn {
 	return r.answering(primaries)
 }
 
-// moveByKey looks for a key that is too large before it opens the slot, which could then be
+// moveByKey looks for a key that is too large before it opens the slots, which could then be
 // neither finished nor given up.
-func (r *run) moveByKey(ctx context.Context, state plan.State, move server.Move, limit int64) error {
-	keys, err := move.Remaining(ctx, math.MaxInt32)
-	if err != nil {
-		return err
-	}
-	sizes, err := keySizes(ctx, move.From, keys)
-	if err != nil {
-		return err
-	}
-	if i := slices.IndexFunc(sizes, func(size int64) bool { return size > limit }); i >= 0 {
-		return refuse("the key %.100q in slot %d takes %d MB, and would block both servers while it moves; it stays where it is. "+
-			"Make it smaller, or allow it with `siding grid resume --max-key-mb`", keys[i], move.Slot/server.SlotWidth, (sizes[i]+1<<20-1)>>20)
+func (r *run) moveByKey(ctx context.Context, state plan.State, move server.Move, limit int64) (err error) {
+	keys, sizes := make([][]string, len(move.Slots)), make([][]int64, len(move.Slots))
+	for i, slot := range move.Slots {
+		if keys[i], err = move.Remaining(ctx, slot, math.MaxInt32); err != nil {
+			return err
+		}
+		if sizes[i], err = keySizes(ctx, move.From, keys[i]); err != nil {
+			return err
+		}
+		if k := slices.IndexFunc(sizes[i], func(size int64) bool { return size > limit }); k >= 0 {
+			return refuse("the key %.100q in slot %d takes %d MB, and would block both servers while it moves; it stays where it is. "+
+				"Make it smaller, or allow it with `siding grid resume --max-key-mb`", keys[i][k], slot/server.SlotWidth, (sizes[i][k]+1<<20-1)>>20)
+		}
 	}
 	if err := move.Open(ctx); err != nil {
 		return err
 	}
-	for {
-		if err := r.send(ctx, move, keys, sizes); err != nil {
+	for i, slot := range move.Slots {
+		if err := r.send(ctx, move, keys[i], sizes[i]); err != nil {
 			return err
 		}
-		// Keys made before the slot was opened are not on the list.
-		if keys, err = move.Remaining(ctx, batchKeys); err != nil {
+		if err := move.Drain(ctx, slot); err != nil { // keys made just before the slot was opened
 			return err
 		}
-		if len(keys) == 0 {
-			return move.Close(ctx, r.primaries(state))
-		}
-		sizes = make([]int64, len(keys))
 	}
+	return move.Close(ctx, r.primaries(state))
 }
 
 func (r *run) send(ctx context.Context, move server.Move, keys []string, sizes []int64) error {

@@ -156,10 +156,7 @@ func (r *run) introduce(ctx context.Context, conns []*server.Conn) error {
 }
 
 func (r *run) join(ctx context.Context, step plan.Step) error {
-	state, err := r.observe(ctx)
-	if err == nil {
-		err = state.Whole()
-	}
+	state, err := r.observeWhole(ctx)
 	if err != nil {
 		return err
 	}

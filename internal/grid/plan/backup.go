@@ -50,10 +50,10 @@ func (s State) restore(r Request, files []File) ([]Step, error) {
 		for slot := range server.Each(file.Slots) {
 			wanted[slot] = g
 		}
-		loads = append(loads, Step{Action: Load, File: file.Name, Slots: file.Slots, To: s.Groups[g].Primary.Ref})
+		loads = append(loads, Step{File: file.Name, Slots: file.Slots, To: s.Groups[g].Primary.Ref})
 	}
 	if slot := slices.Index(wanted, -1); slot >= 0 {
 		return nil, fmt.Errorf("the backup has no file for hash slot %d", slot)
 	}
-	return slices.Concat([]Step{{Action: Verify}}, moves(s, func(slot int) int { return wanted[slot] }), loads), nil
+	return slices.Concat([]Step{{Action: Verify}}, moves(s, func(slot int) int { return wanted[slot] }), []Step{{Action: Load, Parts: loads}}), nil
 }

@@ -29,7 +29,7 @@ const (
 	Save       Action = "save"        // From, Slots, File
 	Seal       Action = "seal"
 	Verify     Action = "verify"
-	Load       Action = "load" // File, To
+	Load       Action = "load" // Parts, each with File, Slots and To
 )
 
 // A Step is a part of an operation. Every step can be repeated, from any point at which it was
@@ -43,6 +43,7 @@ type Step struct {
 	Slots     []server.Range `json:"hash_slots,omitempty"`
 	Role      string         `json:"role,omitempty"`
 	File      string         `json:"file,omitempty"`
+	Parts     []Step         `json:"parts,omitempty"`
 }
 
 func (s Step) String() string {
@@ -85,7 +86,11 @@ func (s Step) String() string {
 	case Verify:
 		return "check the backup's files"
 	case Load:
-		return fmt.Sprintf("replace the data of %s with %s", s.To, s.File)
+		text := "replace the data of"
+		for _, part := range s.Parts {
+			text += fmt.Sprintf("\n     %s with %s", part.To, part.File)
+		}
+		return text
 	}
 	return string(s.Action)
 }

@@ -10,13 +10,14 @@ import (
 // migrateTimeout is how long MIGRATE waits for the target at any one step.
 const migrateTimeout = 30 * time.Second
 
-// Move carries one hash slot between two primaries, key by key. Every step may be repeated.
+// Move carries hash slots between two primaries, key by key. Every step may be repeated. Servers
+// write their configuration to disk after each batch of changes, so several at once go much faster.
 type Move struct {
-	Slot     int
+	Slots    []int
 	From, To *Conn
 }
 
-// Open marks the slot as importing and then as migrating, so that no client is sent to a server
+// Open marks the slots as importing and then as migrating, so that no client is sent to a server
 // that would send it back.
 func (m Move) Open(ctx context.Context) error {
 	if err := m.mark(ctx, m.To, "IMPORTING", m.From); err != nil {
@@ -25,13 +26,13 @@ func (m Move) Open(ctx context.Context) error {
 	return m.mark(ctx, m.From, "MIGRATING", m.To)
 }
 
-// Remaining returns up to limit keys that have not moved.
-func (m Move) Remaining(ctx context.Context, limit int) ([]string, error) {
-	return m.From.Strings(ctx, "CLUSTER", "GETKEYSINSLOT", strconv.Itoa(m.Slot), strconv.Itoa(limit))
+// Remaining returns up to limit keys of a hash slot that have not moved.
+func (m Move) Remaining(ctx context.Context, slot, limit int) ([]string, error) {
+	return m.From.Strings(ctx, "CLUSTER", "GETKEYSINSLOT", strconv.Itoa(slot), strconv.Itoa(limit))
 }
 
-// Send moves keys. A key that both sides have is left from an attempt whose reply was lost, and
-// clients have only seen the source's copy since, so that one wins.
+// Send moves keys of one hash slot. A key that both sides have is left from an attempt whose reply
+// was lost, and clients have only seen the source's copy since, so that one wins.
 func (m Move) Send(ctx context.Context, keys []string) error {
 	host, port, err := net.SplitHostPort(m.To.Addr)
 	if err != nil {
@@ -47,7 +48,20 @@ func (m Move) Send(ctx context.Context, keys []string) error {
 	return m.From.Run(ctx, append(append(args, "KEYS"), keys...)...)
 }
 
-// Close gives the emptied slot to the target. The target hears first, so that the slot always has
+// Drain sends whatever is left of a hash slot.
+func (m Move) Drain(ctx context.Context, slot int) error {
+	for {
+		keys, err := m.Remaining(ctx, slot, 100)
+		if err != nil || len(keys) == 0 {
+			return err
+		}
+		if err := m.Send(ctx, keys); err != nil {
+			return err
+		}
+	}
+}
+
+// Close gives the emptied slots to the target. The target hears first, so that a slot always has
 // an owner; the other primaries would hear by gossip, but later.
 func (m Move) Close(ctx context.Context, primaries []*Conn) error {
 	if err := m.mark(ctx, m.To, "NODE", m.To); err != nil {
@@ -71,5 +85,10 @@ func (m Move) mark(ctx context.Context, on *Conn, state string, peer *Conn) erro
 	if err != nil {
 		return err
 	}
-	return on.Run(ctx, "CLUSTER", "SETSLOT", strconv.Itoa(m.Slot), state, id)
+	commands := make([][]string, len(m.Slots))
+	for i, slot := range m.Slots {
+		commands[i] = []string{"CLUSTER", "SETSLOT", strconv.Itoa(slot), state, id}
+	}
+	_, err = on.Pipeline(ctx, commands)
+	return err
 }

@@ -1,0 +1,223 @@
+//go:build linux
+
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/sidingdb/siding/bench/internal/figures"
+	"github.com/sidingdb/siding/internal/grid/control"
+	"github.com/sidingdb/siding/internal/grid/plan"
+	"github.com/sidingdb/siding/internal/grid/server"
+	"github.com/sidingdb/siding/internal/programs"
+)
+
+// A drill is something done to a healthy grid under traffic.
+type drill struct {
+	name    string
+	prepare func(*rig) error // before the traffic starts
+	run     func(*rig, control.Status) error
+	// seamless means that no client may see an error.
+	seamless bool
+	// resumeTarget is the longest pause wanted, in seconds.
+	resumeTarget float64
+}
+
+// outage is long enough for the cluster's own vote.
+const outage = 15 * time.Second
+
+var drills = []drill{
+	{name: "switch-over", seamless: true, run: func(r *rig, g control.Status) error {
+		_, err := r.command("grid", "failover", g.Groups[0].Primary.Addr)
+		return err
+	}},
+	{name: "killed primary", resumeTarget: 0.5, run: func(r *rig, g control.Status) error {
+		return r.strike(g.Groups[0].Primary, syscall.SIGKILL)
+	}},
+	{name: "frozen primary", resumeTarget: 3, run: func(r *rig, g control.Status) error {
+		return r.strike(g.Groups[1].Primary, syscall.SIGSTOP)
+	}},
+	{name: "frozen primary and agent, which wake", run: frozenHost},
+	{name: "stalled replica, then killed primary", run: stalledReplica},
+	{name: "network partition", run: func(r *rig, g control.Status) error {
+		host := hostOf(g.Groups[0].Primary)
+		if err := partition("add", host); err != nil {
+			return err
+		}
+		r.wait(outage)
+		return partition("del", host)
+	}},
+	midMove("killed controller", func(r *rig, _, _ plan.Server) error { return r.crash(controller) }),
+	midMove("killed proxy", func(r *rig, _, _ plan.Server) error { return r.crash(proxy) }),
+	midMove("killed agent", func(r *rig, from, _ plan.Server) error { return r.crash(hostOf(from)) }),
+	midMove("killed source", func(r *rig, from, _ plan.Server) error { return r.strike(from, syscall.SIGKILL) }),
+	midMove("killed target", func(r *rig, _, to plan.Server) error { return r.strike(to, syscall.SIGKILL) }),
+	{name: "restore, then idle", prepare: restore, seamless: true, run: func(*rig, control.Status) error { return nil }},
+	{name: "grow to 4 groups and back", prepare: fill, seamless: true, run: grow},
+}
+
+// strike signals a server, and waits a moment so that the damage shows.
+func (r *rig) strike(s plan.Server, sig syscall.Signal) error {
+	pid, err := r.pid(s)
+	if err != nil {
+		return err
+	}
+	defer r.wait(time.Second)
+	return syscall.Kill(pid, sig)
+}
+
+// frozenHost freezes the agent too, so that the primary is not fenced and wakes up after the vote.
+func frozenHost(r *rig, g control.Status) error {
+	primary := g.Groups[2].Primary
+	pid, err := r.pid(primary)
+	if err != nil {
+		return err
+	}
+	watchdog := r.processes[hostOf(primary)]
+	watchdog.Signal(syscall.SIGSTOP)
+	defer watchdog.Signal(syscall.SIGCONT)
+	err = syscall.Kill(pid, syscall.SIGSTOP)
+	r.wait(outage)
+	return errors.Join(err, syscall.Kill(pid, syscall.SIGCONT))
+}
+
+func stalledReplica(r *rig, g control.Status) error {
+	pid, err := r.pid(g.Groups[0].Replicas[0])
+	if err != nil {
+		return err
+	}
+	err = syscall.Kill(pid, syscall.SIGSTOP)
+	r.wait(2 * time.Second)
+	return errors.Join(err, r.strike(g.Groups[0].Primary, syscall.SIGKILL), syscall.Kill(pid, syscall.SIGCONT))
+}
+
+// midMove does something while a sixteenth of the slots are moving, slowly enough to be caught at it.
+func midMove(name string, fault func(r *rig, from, to plan.Server) error) drill {
+	return drill{name: name + " in mid-migration", run: func(r *rig, g control.Status) error {
+		const slots = plan.Slots / 16
+		from := slices.MaxFunc(g.Groups, func(a, b plan.Group) int { return server.Count(a.Slots) - server.Count(b.Slots) })
+		to := g.Groups[slices.IndexFunc(g.Groups, func(o plan.Group) bool { return o.Primary != from.Primary })]
+		widest := slices.MaxFunc(from.Slots, func(a, b server.Range) int { return (a.Last - a.First) - (b.Last - b.First) })
+		first := widest.First / server.SlotWidth
+		rate := from.Primary.Keys * slots * server.SlotWidth / int64(server.Count(from.Slots)) / 4
+		ended := make(chan error, 1)
+		go func() {
+			_, err := r.command("grid", "move", fmt.Sprintf("%d-%d", first, first+slots-1), to.Primary.Addr, "--rate", fmt.Sprint(rate))
+			ended <- err
+		}()
+		if err := r.await(func() error {
+			status, err := r.status()
+			if err == nil && (status.Operation == nil || status.Operation.Progress.Done == 0) {
+				return errors.New("the move has not been seen under way")
+			}
+			return err
+		}); err != nil {
+			return err
+		}
+		err := fault(r, from.Primary, to.Primary)
+		<-ended // It fails if it loses the controller, so the result is read from the grid.
+		after, healthErr := r.healthy()
+		if _, i := after.Find(to.Primary.Ref); healthErr == nil && server.Count(after.Groups[i].Slots) != server.Count(to.Slots)+slots*server.SlotWidth {
+			return errors.New("the move did not finish")
+		}
+		return errors.Join(err, healthErr)
+	}}
+}
+
+func (r *rig) timed(args ...string) (float64, error) {
+	began := time.Now()
+	_, err := r.command(args...)
+	return time.Since(began).Seconds(), err
+}
+
+func restore(r *rig) error {
+	dir := filepath.Join(r.dir, "backup")
+	if _, err := r.command("grid", "backup", dir); err != nil {
+		return err
+	}
+	seconds, err := r.timed("grid", "restore", dir, "--replace")
+	r.figures = append(r.figures, figures.Figure{
+		Name: fmt.Sprintf("restore %d rows", r.rows), Unit: "s", Siding: seconds,
+		Peer: "first load", Baseline: r.loadTime.Seconds(), LowerIsBetter: true,
+	})
+	return errors.Join(err, r.verify())
+}
+
+func fill(r *rig) error {
+	if _, err := r.command("grid", "rebalance"); err != nil {
+		return err
+	}
+	conn := server.NewConn(proxyAddr, server.Auth{})
+	defer conn.Close()
+	value := strings.Repeat("v", 100)
+	var batch [][]string
+	for i := range r.keys {
+		if batch = append(batch, []string{"SET", "filler:" + strconv.Itoa(i), value}); len(batch) == 2000 || i == r.keys-1 {
+			if _, err := conn.Pipeline(r.ctx, batch); err != nil {
+				return err
+			}
+			batch = batch[:0]
+		}
+	}
+	return nil
+}
+
+// grow fills a new group twice, with Siding and with the servers' own tool, and removes it each time.
+func grow(r *rig, _ control.Status) error {
+	siding, err := r.withFourthGroup(func() error {
+		_, err := r.command("grid", "rebalance")
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	figure := figures.Figure{Name: fmt.Sprintf("rebalance %d keys onto a fourth group", r.keys), Unit: "s", Siding: siding, LowerIsBetter: true}
+	if r.peer {
+		cli, err := programs.Grid("cli")
+		if err != nil {
+			return err
+		}
+		figure.Peer = filepath.Base(cli) + " --cluster rebalance"
+		if figure.Baseline, err = r.withFourthGroup(func() error {
+			cmd := exec.CommandContext(r.ctx, cli, "--cluster", "rebalance", hosts[0]+":7000", "--cluster-use-empty-masters")
+			cmd.Env = append(os.Environ(), "REDISCLI_AUTH="+password)
+			if out, err := cmd.CombinedOutput(); err != nil {
+				return fmt.Errorf("%s: %w: %s", figure.Peer, err, server.LogTail(out))
+			}
+			return nil
+		}); err != nil {
+			return err
+		}
+		if strings.HasPrefix(r.version, "Valkey 9") {
+			figure.Target = 5
+		}
+	}
+	r.figures = append(r.figures, figure)
+	return nil
+}
+
+func (r *rig) withFourthGroup(rebalance func() error) (seconds float64, err error) {
+	if _, err := r.command("grid", "add-group", "--empty"); err != nil {
+		return 0, err
+	}
+	grid, err := r.healthy()
+	if err != nil {
+		return 0, err
+	}
+	began := time.Now()
+	if err := rebalance(); err != nil {
+		return 0, err
+	}
+	seconds = time.Since(began).Seconds()
+	_, err = r.command("grid", "remove-group", grid.Groups[3].Primary.Addr)
+	return seconds, err
+}
