@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// maxSample bounds the keys and pointers that all views keep for one period's rolling check.
+	// maxSample bounds the keys, and the pointers, that all views keep for one period's rolling check.
 	maxSample = 200_000
 	// After each batch of keys the rolling check rests for rollingRest times as long as the batch
 	// took, so that it has a connection busy in the source for a twentieth of the time at most.
@@ -31,7 +31,8 @@ type sample struct {
 	mu   sync.Mutex
 	seed maphash.Seed
 	keys keySet
-	size int
+	// pointers counts the keys' suspects, and dropped the changes whose key there was no room for.
+	pointers, dropped int
 }
 
 func newSample(share float64, views int) *sample {
@@ -46,10 +47,13 @@ func (s *sample) addKey(key []byte) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.size < s.limit && maphash.Bytes(s.seed, key)>>32 <= s.threshold {
-		before := len(s.keys)
-		s.keys.add(key)
-		s.size += len(s.keys) - before
+	if maphash.Bytes(s.seed, key)>>32 > s.threshold {
+		return
+	}
+	if _, taken := s.keys[string(key)]; !taken && len(s.keys) == s.limit {
+		s.dropped++
+	} else if !taken {
+		s.keys[string(key)] = nil
 	}
 }
 
@@ -57,19 +61,20 @@ func (s *sample) addKey(key []byte) {
 func (s *sample) addPointer(key []byte, e entry) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if _, taken := s.keys[string(key)]; taken && s.size < s.limit {
+	if _, taken := s.keys[string(key)]; taken && s.pointers < s.limit {
+		s.pointers -= len(s.keys[string(key)])
 		s.keys.suspect(key, e.key, e.field)
-		s.size++
+		s.pointers += len(s.keys[string(key)])
 	}
 }
 
 // take returns the sample and starts another, of other keys.
-func (s *sample) take() keySet {
+func (s *sample) take() (keys keySet, dropped int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	keys := s.keys
-	s.seed, s.keys, s.size = maphash.MakeSeed(), keySet{}, 0
-	return keys
+	keys, dropped = s.keys, s.dropped
+	s.seed, s.keys, s.pointers, s.dropped = maphash.MakeSeed(), keySet{}, 0, 0
+	return keys, dropped
 }
 
 // checkRolling compares the keys sampled in each period during the next, and mends them.
@@ -89,8 +94,8 @@ func (s *session) checkRolling(ctx context.Context) {
 }
 
 func (s *session) checkSample(ctx context.Context, v *mirrored, deadline time.Time) {
-	sampled, name := v.sample.take(), v.definition.Name
-	left := len(sampled)
+	sampled, dropped := v.sample.take()
+	name, left := v.definition.Name, len(sampled)+dropped
 	defer func() { s.metrics.keysUnchecked.WithLabelValues(name).Add(float64(left)) }()
 	for batch := range slices.Chunk(slices.Collect(maps.Keys(sampled)), MaxKeys/2) {
 		st, err := s.applier.when(ctx, v, func() bool { return true })
@@ -189,7 +194,7 @@ func (s *session) checkDaily(ctx context.Context) {
 	// The clock is read afresh each minute, since it may be set or the host may sleep.
 	for window.From != window.To && clock.Sleep(ctx, time.Minute) {
 		opens, closes := window.next(time.Now())
-		if time.Now().Before(opens) || opens.Equal(s.checked) {
+		if time.Now().Before(opens) {
 			continue
 		}
 		open, cancel := context.WithDeadlineCause(ctx, closes, errors.New("the window closed first; widen it, or run `siding verify`"))
@@ -197,13 +202,19 @@ func (s *session) checkDaily(ctx context.Context) {
 		views := s.applier.views
 		for i := range views {
 			v := views[(opens.YearDay()+i)%len(views)]
-			if _, err := s.verify(open, v, true); err != nil && ctx.Err() == nil {
-				s.board.note(v.definition.Name, "full check failed: "+err.Error())
-				s.log.Warn("full check failed", "view", v.definition.Name, "error", err)
+			name := v.definition.Name
+			if opens.Equal(s.checked[name]) {
+				continue
+			}
+			_, err := s.verify(open, v, true)
+			if ctx.Err() != nil {
+				break
+			}
+			if s.checked[name] = opens; err != nil {
+				s.board.note(name, "full check failed: "+err.Error())
+				s.log.Warn("full check failed", "view", name, "error", err)
 			}
 		}
-		if cancel(); ctx.Err() == nil {
-			s.checked = opens
-		}
+		cancel()
 	}
 }

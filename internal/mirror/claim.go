@@ -45,13 +45,16 @@ func (s *session) claim(ctx context.Context) (retired []string, err error) {
 		return nil, err
 	}
 	var epoch uint64
+	var furthest Position
 	for slot := range stored {
 		state, err := parseState(stored[slot].State)
 		if err != nil {
 			return nil, err
 		}
 		a.slots[slot] = trackedSlot{state: state, text: []byte(stored[slot].State)}
-		epoch = max(epoch, state.epoch)
+		if epoch = max(epoch, state.epoch); stored[slot].Generation == start.Generation {
+			furthest = later(furthest, later(state.rows, state.pointers))
+		}
 	}
 	// Two appliers that read the same epochs must still not write the same states.
 	epoch += 1 + uint64(rand.Uint32())
@@ -62,7 +65,7 @@ func (s *session) claim(ctx context.Context) (retired []string, err error) {
 	}
 	for slot := range stored {
 		state := &a.slots[slot].state
-		loss := lossOf(*state, stored[slot].Generation, start)
+		loss := lossOf(*state, stored[slot].Generation, furthest, start)
 		if loss != (cause{}) {
 			*state = slotState{rows: a.position, pointers: a.position}
 		}

@@ -86,8 +86,8 @@ type Mirror struct {
 	//
 	// owned holds the views whose keys are known to be Siding's, even if the grid forgets it.
 	owned map[string]bool
-	// checked is the start of the last window in which the full check ran.
-	checked time.Time
+	// checked holds the start of the last window in which each view had its full check.
+	checked map[string]time.Time
 }
 
 // New returns a Mirror, which does nothing until it is run.
@@ -102,6 +102,7 @@ func New(config Config) *Mirror {
 		pieceSize: defaultPieceSize,
 		journal:   newJournal(journalSize),
 		requests:  make(chan request),
+		checked:   map[string]time.Time{},
 		owned:     map[string]bool{},
 	}
 	m.board = newBoard(config.Name, config.Views, m.log)

@@ -57,15 +57,17 @@ func TestTheSampleTakesItsShareOfKeysHoweverOftenTheyChange(t *testing.T) {
 	for i := range keys * 5 {
 		s.addKey(fmt.Append(nil, i%keys))
 	}
-	if share := float64(len(s.take())) / keys; share < 0.27 || share > 0.33 {
+	taken, _ := s.take()
+	if share := float64(len(taken)) / keys; share < 0.27 || share > 0.33 {
 		t.Errorf("the share is %v", share)
 	}
 	s = newSample(1, maxSample/10)
 	for i := range keys {
 		s.addKey(fmt.Append(nil, i))
+		s.addPointer([]byte("0"), entry{key: fmt.Append(nil, i%2)})
 	}
-	if n := len(s.take()); n != 10 {
-		t.Errorf("a sample limited to 10 keys has %d", n)
+	if taken, dropped := s.take(); len(taken) != 10 || dropped != keys-10 || len(taken["0"]) != 2 {
+		t.Errorf("a sample limited to 10 keys has %v, and dropped %d", taken, dropped)
 	}
 }
 

@@ -63,15 +63,16 @@ type cause struct {
 	text  string
 }
 
-// lossOf returns why the log cannot bring a slot up to date, or the zero cause if it can.
-func lossOf(s slotState, generation string, start Start) cause {
+// lossOf returns why the log cannot bring a slot up to date, or the zero cause if it can. furthest
+// is the latest position of any slot: if the log ends before that, it has been rolled back for all.
+func lossOf(s slotState, generation string, furthest Position, start Start) cause {
 	acknowledged := Position{Commit: start.Acknowledged}
 	switch {
 	case s.epoch == 0:
 		return cause{"grid_emptied", "the grid lost slots: a group was flushed or restarted empty"}
 	case start.Gap != "":
 		return cause{"log_gap", start.Gap}
-	case generation != start.Generation || later(s.rows, s.pointers).Commit > start.End:
+	case generation != start.Generation || furthest.Commit > start.End:
 		return cause{"new_history", "the database failed over or was restored, so its log is another"}
 	case s.rows.Compare(acknowledged) < 0 || s.pointers.Compare(acknowledged) < 0:
 		return cause{"grid_behind", "slots are behind the source's log: a group came back from an old snapshot, or the replication slot was moved on"}

@@ -22,6 +22,10 @@ type Store struct {
 	// and holds up whatever is sent behind it.
 	writer *grid.Client
 	reader *grid.Client
+	// waitedOn and disconnects describe the writer at the last WaitForReplicas.
+	waitedOn    *grid.Topology
+	disconnects uint64
+
 	// The fields below belong to Apply.
 	options   grid.Options
 	shipments []*shipment
@@ -41,7 +45,7 @@ func Open(ctx context.Context, options grid.Options, source string) (*Store, err
 		writer.Close()
 		return nil, err
 	}
-	s := &Store{source: source, writer: writer, reader: reader, slotKeys: make([][]byte, grid.Slots), options: options, lanes: map[string]*[lanesPerGroup]lane{}}
+	s := &Store{source: source, writer: writer, reader: reader, waitedOn: writer.Topology(), slotKeys: make([][]byte, grid.Slots), options: options, lanes: map[string]*[lanesPerGroup]lane{}}
 	for slot := range s.slotKeys {
 		s.slotKeys[slot] = []byte(view.SlotKey(grid.Tag(slot), source))
 	}
@@ -129,12 +133,15 @@ func (s *Store) Evicts(ctx context.Context) (string, error) {
 }
 
 // WaitForReplicas reports whether, within the time given, every replica that is in step with its
-// primary has all that Apply has written. It must not run beside Apply.
+// primary has all that Apply has written since the last call. It must not run beside Apply.
 func (s *Store) WaitForReplicas(ctx context.Context, limit time.Duration) (bool, error) {
 	topology, err := s.writer.Refresh(ctx)
 	if err != nil {
 		return false, err
 	}
+	// A new primary, or a new connection, vouches for nothing that was written before it.
+	earlier, disconnects := s.waitedOn, s.disconnects
+	s.waitedOn, s.disconnects = topology, s.writer.Disconnects()
 	for _, group := range topology.Groups {
 		info, err := s.writer.CommandAt(ctx, group.Primary, "INFO", "replication")
 		if err != nil {
@@ -149,7 +156,7 @@ func (s *Store) WaitForReplicas(ctx context.Context, limit time.Duration) (bool,
 			return false, err
 		}
 	}
-	return true, nil
+	return topology.Equal(earlier) && s.writer.Disconnects() == disconnects, nil
 }
 
 func milliseconds(d time.Duration) string { return strconv.FormatInt(d.Milliseconds(), 10) }

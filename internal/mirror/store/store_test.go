@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 
@@ -214,4 +215,28 @@ func TestBulkCallsAreGuardedAndFollowTheirSlot(t *testing.T) {
 	if state := fetch(t, s, Lookup{Key: s.slotKeys[slot]}); !errors.Is(err, errHalfDone) || len(state) > 0 {
 		t.Errorf("got %v, and the slot has %v", err, state)
 	}
+}
+
+func TestWaitForReplicasVouchesOnlyForWhatTheyHave(t *testing.T) {
+	s, servers := open(t, stack.GridConfig{Replicas: 1})
+	ctx, primary, replica := t.Context(), servers.Servers()[0], servers.Servers()[1]
+	state := ""
+	expect := func(want bool, limit time.Duration, when string) {
+		t.Helper()
+		err := s.Apply(ctx, call("k", state, state+"x", put("f", "1")))
+		state += "x"
+		if got, waitErr := s.WaitForReplicas(ctx, limit); got != want || err != nil || waitErr != nil {
+			t.Fatalf("%s: got %v, %v, %v", when, got, err, waitErr)
+		}
+	}
+	_, _ = s.WaitForReplicas(ctx, time.Second)
+	expect(true, 10*time.Second, "with the replica in step")
+	replica.Freeze()
+	expect(false, 10*time.Millisecond, "with the replica frozen")
+	replica.Thaw()
+	if err := primary.Run(ctx, "CLIENT", "KILL", "TYPE", "normal"); err != nil {
+		t.Fatal(err)
+	}
+	expect(false, 10*time.Second, "on a new connection")
+	expect(true, 10*time.Second, "afterwards")
 }
