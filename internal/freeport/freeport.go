@@ -34,7 +34,7 @@ func Reserve() (*Port, error) {
 		if port == nil {
 			continue
 		}
-		if unused(port.Addr()) {
+		if !port.InUse() {
 			return port, nil
 		}
 		port.Release()
@@ -57,12 +57,12 @@ func (p *Port) Addr() string { return net.JoinHostPort("127.0.0.1", strconv.Itoa
 // Release lets others reserve the port.
 func (p *Port) Release() { _ = p.claim.Close() }
 
-// unused dials instead of listening, because a child forked at that moment would inherit the
-// listener and keep the port busy until its exec.
-func unused(addr string) bool {
-	conn, err := net.DialTimeout("tcp4", addr, time.Second)
+// InUse reports whether something may be listening. It dials instead of listening, because a child
+// forked at that moment would inherit the listener and keep the port busy until its exec.
+func (p *Port) InUse() bool {
+	conn, err := net.DialTimeout("tcp4", p.Addr(), time.Second)
 	if err == nil {
 		_ = conn.Close()
 	}
-	return errors.Is(err, syscall.ECONNREFUSED)
+	return !errors.Is(err, syscall.ECONNREFUSED)
 }

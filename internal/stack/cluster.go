@@ -68,14 +68,18 @@ func (g *Grid) Settle(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	live := g.live()
-	if g.config.Groups == 0 {
-		return server.Await(ctx, func() error { return live[len(live)-1].InSync(ctx) })
+	if g.config.Groups > 0 {
+		if err := server.Settle(ctx, conns(live)); err != nil {
+			return err
+		}
 	}
-	if err := server.Settle(ctx, conns(live)); err != nil {
-		return err
-	}
-	for _, s := range live {
-		if err := server.Await(ctx, func() error { return announceReplica(ctx, s, live) }); err != nil {
+	for _, s := range slices.Backward(live) { // replicas first, since they make their primaries fork
+		if err := server.Await(ctx, func() error {
+			if err := s.atRest(ctx); err != nil || g.config.Groups == 0 {
+				return err
+			}
+			return announceReplica(ctx, s, live)
+		}); err != nil {
 			return err
 		}
 	}

@@ -62,9 +62,11 @@ func StartGrid(ctx context.Context, config GridConfig) (_ *Grid, err error) {
 		return nil, err
 	}
 	if config.Groups == 0 {
-		return g, follow(ctx, servers[0], servers[1:])
+		err = follow(ctx, servers[0], servers[1:])
+	} else {
+		err = server.Form(ctx, slices.Collect(slices.Chunk(conns(servers), size)))
 	}
-	if err := server.Form(ctx, slices.Collect(slices.Chunk(conns(servers), size))); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	return g, g.Settle(ctx)
@@ -121,9 +123,6 @@ func follow(ctx context.Context, primary *Server, replicas []*Server) error {
 	for _, r := range replicas {
 		r.config.Settings["replicaof"] = primary.config.Host + " " + port
 		if err := r.Run(ctx, "REPLICAOF", primary.config.Host, port); err != nil {
-			return err
-		}
-		if err := await(ctx, r.InSync); err != nil {
 			return err
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"sync"
 	"syscall"
 
@@ -47,6 +48,9 @@ func (s *Server) Stop() { s.end(syscall.SIGTERM) }
 func (s *Server) end(sig syscall.Signal) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.process != nil && s.process.Running() && sig == syscall.SIGKILL {
+		_ = syscall.Kill(-s.process.Pid(), sig) // a child that writes a snapshot would keep the connections open
+	}
 	s.process.End(sig)
 	s.frozen = false
 	s.Close()
@@ -80,6 +84,15 @@ func (s *Server) Restart(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	// A child that was killed with the server may hold its ports for a moment longer.
+	if err := await(ctx, func(context.Context) error {
+		if slices.ContainsFunc(s.ports, (*freeport.Port).InUse) {
+			return fmt.Errorf("a port of %s is still in use", s.Addr)
+		}
+		return nil
+	}); err != nil {
+		return err
+	}
 	file, err := s.config.Write()
 	if err != nil {
 		return err
@@ -104,6 +117,15 @@ func (s *Server) RestartEmpty(ctx context.Context) error {
 		return err
 	}
 	return s.Restart(ctx)
+}
+
+// atRest returns nil if the server is in sync, and has no child that would make it refuse SAVE.
+func (s *Server) atRest(ctx context.Context) error {
+	info, err := s.Fields(ctx, "INFO", "persistence")
+	if info["rdb_bgsave_in_progress"] == "1" || info["aof_rewrite_in_progress"] == "1" {
+		return fmt.Errorf("%s is writing a snapshot", s.Addr)
+	}
+	return errors.Join(err, s.InSync(ctx))
 }
 
 func (s *Server) reservePort() (*freeport.Port, error) {

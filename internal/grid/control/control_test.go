@@ -1,11 +1,15 @@
 package control
 
 import (
+	"context"
+	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/sidingdb/siding/internal/coord"
 	"github.com/sidingdb/siding/internal/grid"
 	"github.com/sidingdb/siding/internal/grid/plan"
 	"github.com/sidingdb/siding/internal/grid/server"
@@ -34,9 +38,15 @@ func TestGridOnAgentsChangesShapeUnderTraffic(t *testing.T) {
 	r.operate(plan.Request{Kind: plan.Move, Slots: "1020-1023", Server: added.Replicas[0].Addr})
 	r.operate(plan.Request{Kind: plan.AddReplica, Server: first.Primary.Addr})
 	status := r.shape("1020+2 4+1")
-	if status.Routing < 3 {
-		t.Fatalf("after three changes of owner, the routing table's version is %d", status.Routing)
-	}
+	r.must(server.Await(r.ctx, func() error {
+		return r.withCoordinator(r.ctx, func(ctx context.Context, s coord.Session) error {
+			table, err := coord.ReadRouting(ctx, s)
+			if err == nil && (len(table.Groups) != 2 || table.Groups[1].Primary != added.Primary.Addr || !slices.Equal(table.Groups[1].Slots, status.Groups[1].Slots)) {
+				return fmt.Errorf("the routing table is %+v", table)
+			}
+			return err
+		})
+	}))
 
 	r.operate(plan.Request{Kind: plan.RemoveReplica, Server: first.Primary.Addr})
 	r.operate(plan.Request{Kind: plan.RemoveGroup, Server: added.Primary.Addr})
