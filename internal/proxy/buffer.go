@@ -15,7 +15,14 @@ func (b *buffer) len() int { return len(b.data) - b.start }
 
 func (b *buffer) bytes() []byte { return b.data[b.start:] }
 
-func (b *buffer) add(p []byte) { b.data = append(b.data, p...) }
+// add doubles the capacity when it must grow: append's smaller steps would leave four times a large
+// value's size behind as garbage.
+func (b *buffer) add(p []byte) {
+	if len(p) > cap(b.data)-len(b.data) {
+		b.data, b.start = append(make([]byte, 0, 2*b.len()+len(p)), b.bytes()...), 0
+	}
+	b.data = append(b.data, p...)
+}
 
 // discard drops the first n bytes. It moves the rest only once half is spent, so that its cost
 // stays proportional to the bytes dropped.
