@@ -45,7 +45,7 @@ func TestTheFullCheckRunsOnceInItsWindow(t *testing.T) {
 			t.Errorf("%d checks ran before the window", n)
 		}
 		time.Sleep(8 * time.Minute)
-		if w.locked(w.compareWithSource); w.failure != "" || checks() != 1 {
+		if w.await(w.difference, w.backlog); w.failure != "" || checks() != 1 {
 			t.Errorf("after %d checks: %s", checks(), w.failure)
 		}
 	})

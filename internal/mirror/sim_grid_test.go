@@ -76,6 +76,7 @@ func (simGrid) Evicts(context.Context) (string, error)                { return "
 
 func (g simGrid) ReadSlots(ctx context.Context) ([]store.Slot, error) {
 	slots := make([]store.Slot, simSlots)
+	g.locked(func() { g.promotionsSeen = g.promotions })
 	for i := range slots {
 		err := g.step(ctx, func() error {
 			if state, _ := parseState(g.grid[i].State); g.sabotage == skipNothing && state.epoch != 0 {
@@ -147,6 +148,9 @@ func (w *world) execute(c store.Call) error {
 		w.perform(s.hashes, op)
 	}
 	for _, m := range c.Marks {
+		if m.Mark == "" && s.Marks[m.View] != "" && w.faults&(losses|alterations|tampering) == 0 {
+			w.fail("slot %d has lost nothing, and is made unreadable", c.Slot)
+		}
 		s.Marks[m.View] = m.Mark
 	}
 	if s.State = string(c.Next); c.Generation != "" {
@@ -181,8 +185,19 @@ func (w *world) perform(hashes simHashes, op store.Op) {
 	}
 }
 
-func (g simGrid) WaitForReplicas(ctx context.Context, _ time.Duration) (bool, error) {
-	return true, g.step(ctx, func() error {
+// failOver replaces a group's primary by its replica, which lacks the latest writes.
+func (w *world) failOver(group int) {
+	w.grid.copyGroup(&w.replicas, group)
+	w.promotions++
+}
+
+// WaitForReplicas vouches for nothing if a primary has been replaced since the last call.
+func (g simGrid) WaitForReplicas(ctx context.Context, _ time.Duration) (ok bool, err error) {
+	err = g.step(ctx, func() error {
+		if g.faults&failovers != 0 && g.random.IntN(8) == 0 {
+			g.failOver(g.random.IntN(simGroups))
+		}
+		ok, g.promotionsSeen = g.promotions == g.promotionsSeen || g.sabotage == waitAcrossFailover, g.promotions
 		for group := range simGroups {
 			if g.sabotage != noWait {
 				g.replicas.copyGroup(&g.grid, group)
@@ -190,6 +205,7 @@ func (g simGrid) WaitForReplicas(ctx context.Context, _ time.Duration) (bool, er
 		}
 		return nil
 	})
+	return ok, err
 }
 
 func (g simGrid) Fetch(ctx context.Context, lookups []store.Lookup, visit func(int, store.Field)) error {

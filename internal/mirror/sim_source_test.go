@@ -37,7 +37,8 @@ func (r *simRow) row() *Row {
 
 type simChange struct {
 	old, new *simRow
-	truncate bool
+	// lost says why rows changed in a way that the log does not spell out.
+	lost string
 }
 
 // A simTransaction's commit position is its place in the log, counted from 1.
@@ -51,10 +52,13 @@ type simSource struct {
 	log          []simTransaction
 	version      int
 	shape, build int
+	generation   int
 	acknowledged uint64
 	delivered    uint64
 	gap          string
 	holder       *simSession
+	// deposeNext has the next process to take the lock fall asleep at once, and lose it.
+	deposeNext bool
 }
 
 func (s *simSource) end() uint64 { return uint64(len(s.log)) + 1 }
@@ -93,6 +97,17 @@ func (w *world) write() {
 	s.commit(t)
 }
 
+// update commits a change of one row's lookup value, and returns the value that it had.
+func (s *simSource) update(id int, lookup string) string {
+	old := s.rows[id]
+	row := old
+	s.version++
+	row.version, row.lookup = s.version, lookup
+	s.rows[id] = row
+	s.commit(simTransaction{{old: &old, new: &row}})
+	return old.lookup
+}
+
 // A simSession is one process's hold on the source.
 type simSession struct {
 	*process
@@ -109,9 +124,27 @@ func (p *process) Open(ctx context.Context) (Session, error) {
 			return ErrLocked
 		}
 		s.holder = session
-		session.start = Start{Generation: "one", Acknowledged: s.acknowledged, End: s.end(), Gap: s.gap}
-		s.gap = ""
+		session.start = Start{Generation: strconv.Itoa(s.generation), Acknowledged: s.acknowledged, End: s.end(), Gap: s.gap}
+		if s.gap = ""; s.deposeNext {
+			s.deposeNext = false
+			p.depose()
+		}
 		return nil
+	})
+}
+
+// depose pauses a process for long enough to lose the lock.
+func (p *process) depose() {
+	p.pausedUntil, p.source.holder = time.Now().Add(p.upTo(6*time.Second)), nil
+}
+
+// query is one exchange with the server that the session was opened on.
+func (s *simSession) query(ctx context.Context, f func() error) error {
+	return s.step(ctx, func() error {
+		if s.start.Generation != strconv.Itoa(s.source.generation) {
+			return errCutOff
+		}
+		return f()
 	})
 }
 
@@ -148,14 +181,11 @@ func (s *simSession) Stream(ctx context.Context, h Handler) error {
 		}
 		for _, t := range batch {
 			for i, c := range t {
-				change := Change{Position: Position{next, uint64(i + 1)}, Old: c.old.row(), New: c.new.row()}
+				change := Change{Position: Position{next, uint64(i + 1)}, Old: c.old.row(), New: c.new.row(), Lost: c.lost}
 				if c.new != nil {
 					change.Shape = uint64(c.new.shape)
 				}
-				if c.truncate {
-					change.Lost = "truncated"
-				}
-				if err := h.Change(&change); err != nil {
+				if err := errors.Join(h.Change(&change), s.split(ctx, h)); err != nil {
 					return err
 				}
 			}
@@ -171,6 +201,16 @@ func (s *simSession) Stream(ctx context.Context, h Handler) error {
 			clock.Sleep(ctx, 20*time.Millisecond)
 		}
 	}
+}
+
+// split now and then cuts a transaction, as the intake does with one that is large.
+func (s *simSession) split(ctx context.Context, h Handler) error {
+	var cut bool
+	s.locked(func() { cut = s.random.IntN(6) == 0 })
+	if in, ok := h.(*intake); ok && cut {
+		return errors.Join(in.handOver(), s.step(ctx, func() error { return nil }))
+	}
+	return nil
 }
 
 func (s *simSession) Acknowledge(ctx context.Context, commit uint64) error {
@@ -192,7 +232,7 @@ func (s *simSession) Describe(ctx context.Context) (tables []Table, err error) {
 }
 
 func (s *simSession) Marker(ctx context.Context) (marker uint64, err error) {
-	err = s.step(ctx, func() error {
+	err = s.query(ctx, func() error {
 		if s.sabotage != noMarker {
 			s.source.commit(nil)
 			marker = s.source.end()
@@ -204,7 +244,7 @@ func (s *simSession) Marker(ctx context.Context) (marker uint64, err error) {
 
 func (s *simSession) Read(ctx context.Context, q Query, emit func(*Row) error) error {
 	var snapshot map[int]simRow
-	err := s.step(ctx, func() error {
+	err := s.query(ctx, func() error {
 		if q.Build != uint64(s.source.build) {
 			return ErrSchemaChanged
 		}

@@ -20,7 +20,7 @@ import (
 // The simulation runs whole Mirrors, on a virtual clock, between a model of a database and a model
 // of a grid. A seed fixes the faults and the traffic, though not how goroutines interleave.
 
-var seeds = flag.Int("seeds", 25, "seeds for each mix of faults in the simulation")
+var seeds = flag.Int("seeds", 20, "seeds for each mix of faults in the simulation")
 
 // faults is a set of things that go wrong in a run.
 type faults uint
@@ -50,6 +50,7 @@ const (
 	replayFromDelivered sabotage = "recovery does not replay from the acknowledged position"
 	skipNothing         sabotage = "recovery does not skip what a slot has"
 	noWait              sabotage = "checkpoints do not wait for replicas"
+	waitAcrossFailover  sabotage = "a new primary vouches for writes to the old one"
 	marksOutliveData    sabotage = "marks are not kept with the data"
 	noMarker            sabotage = "a refresh does not wait for its marker"
 	blindSnapshot       sabotage = "changes that a snapshot missed are not laid over it"
@@ -57,7 +58,7 @@ const (
 	pointersLast        sabotage = "pointers are added after their rows"
 )
 
-// anchors is the number of rows that no write touches.
+// anchors is the number of rows that no write deletes or moves.
 const anchors = 6
 
 // A world is one run. Its mutex guards all of it, and is never held while time passes.
@@ -73,18 +74,21 @@ type world struct {
 	source                 simSource
 	streamStalledUntil     time.Time
 	grid, replicas, backup simData
+	promotions             int
 	processes              [2]*process
 	// versions holds the latest version seen in each field of each hash.
-	versions map[[2]string]int
-	failure  string
+	versions  map[[2]string]int
+	verifying bool
+	failure   string
 }
 
 // A process is one run of Siding.
 type process struct {
 	*world
-	mirror      *Mirror
-	kill        context.CancelFunc
-	pausedUntil time.Time
+	mirror         *Mirror
+	kill           context.CancelFunc
+	pausedUntil    time.Time
+	promotionsSeen int
 }
 
 func (w *world) locked(f func()) {
@@ -143,7 +147,7 @@ func (w *world) judge(p *process, err error) {
 		w.fail("the mirror gave up: %v", err)
 	}
 	for _, e := range p.mirror.Status().Events {
-		if strings.Contains(e.Text, "keys differ") && w.faults&(tampering|alterations|failovers|losses) == 0 {
+		if strings.Contains(e.Text, "keys differ") && w.faults&tampering == 0 {
 			w.fail("a false difference: %s", e.Text)
 		}
 		if strings.Contains(e.Text, "slots are behind") && w.faults&losses == 0 {
@@ -194,88 +198,11 @@ func (w *world) observe() {
 
 var simKeys = newKeyspace("v", []view.Column{{Name: "tag"}})
 
-// misfortune makes one thing go wrong.
-func (w *world) misfortune(ctx context.Context) {
-	s, group := &w.source, w.random.IntN(simGroups)
-	leader := 0
-	if s.holder != nil && s.holder.process == w.processes[1] {
-		leader = 1
-	}
-	p := w.processes[leader]
-	ask := func(request func() error) { w.running.Go(func() { _ = request() }) }
-	all := []struct {
-		kind faults
-		do   func()
-	}{
-		{crashes, func() { p.kill(); w.start(ctx, leader) }},
-		{crashes, func() { p.pausedUntil, s.holder = time.Now().Add(w.upTo(3*time.Second)), nil }},
-		{crashes, func() { s.holder = nil }},
-		{delays, func() { w.streamStalledUntil = time.Now().Add(w.upTo(3 * time.Second)) }},
-		{requests, func() { ask(func() error { return p.mirror.Reload(ctx, "v") }) }},
-		{requests, func() {
-			ask(func() error { return p.mirror.Refresh(ctx, "v", [][]byte{[]byte("big"), []byte("ann")}) })
-		}},
-		{requests, func() { ask(func() error { _, err := p.mirror.Verify(ctx, "v", true); return err }) }},
-		{failovers, func() { w.grid.copyGroup(&w.replicas, group) }},
-		{failovers, func() { w.replicas.copyGroup(&w.grid, group) }},
-		{losses, func() { w.backup.copyGroup(&w.grid, group) }},
-		{losses, func() { w.restore(&w.backup, group) }},
-		{losses, func() { w.restore(&simData{}, group) }},
-		{losses, func() { s.commit(nil); s.acknowledged, s.holder, s.gap = s.end(), nil, "the bookmark was lost" }},
-		{alterations, func() { clear(s.rows); s.build++; s.commit(simTransaction{{truncate: true}}) }},
-		{alterations, func() { w.alter(1); w.later(3*time.Second, func() { w.alter(-1) }) }},
-		{alterations, func() {
-			for range 10 {
-				delete(s.rows, w.random.IntN(anchors+30))
-			}
-			s.build += 100
-		}},
-		{tampering, w.tamper},
-	}
-	for {
-		if m := all[w.random.IntN(len(all))]; w.faults&m.kind != 0 {
-			m.do()
-			return
-		}
-	}
-}
-
-func (w *world) restore(from *simData, group int) {
-	before := w.grid
-	w.grid.copyGroup(from, group)
-	for slot := range w.grid {
-		if w.sabotage == marksOutliveData && before[slot].Marks != nil {
-			w.grid[slot].Marks = before[slot].Marks
-		}
-	}
-	w.replicas.copyGroup(&w.grid, group)
-}
-
-// alter changes the shape of every row with no event. Undone, it leaves no trace in the catalog.
-func (w *world) alter(by int) {
-	s := &w.source
-	s.shape, s.build = s.shape+by, s.build+by*10000
-	for id, row := range s.rows {
-		row.shape = s.shape
-		s.rows[id] = row
-	}
-}
-
-func (w *world) tamper() {
-	key := w.pick("v:ann", "v:big", "v:nobody", "siding:by:v:tag:x", "siding:by:v:tag:none", "siding:null:v:3")
-	hashes := w.grid[simSlotOf(key)].hashes
-	if w.random.IntN(2) == 0 {
-		delete(hashes, key)
-	} else {
-		hashes.put(key, w.pick("7", "8", "99", "3:ann7"), "wrong")
-	}
-}
-
 func newWorld(dir string, seed int, f faults, s sabotage) *world {
 	w := &world{faults: f, sabotage: s, dir: dir, random: rand.New(rand.NewPCG(uint64(seed), uint64(f))), versions: map[[2]string]int{}}
 	w.source = simSource{rows: map[int]simRow{}, acknowledged: 1}
 	for id := range anchors {
-		w.source.rows[id] = simRow{id: id, key: w.pick("ann", "big", "rock"), lookup: "x"}
+		w.source.rows[id] = simRow{id: id, key: w.pick("ann", "big", "rock"), lookup: w.pick("x", "a", "b", "c")}
 	}
 	for group := range simGroups {
 		w.restore(&simData{}, group)
@@ -290,24 +217,10 @@ func simulate(t *testing.T, seed int, f faults, s sabotage) (failure string) {
 		ctx, stop := context.WithCancel(t.Context())
 		w := newWorld(dir, seed, f, s)
 		w.locked(func() { w.start(ctx, 0); w.start(ctx, 1) })
-		for range 500 {
-			var pause time.Duration
-			w.locked(func() {
-				if w.write(); w.random.IntN(25) == 0 {
-					w.misfortune(ctx)
-				}
-				pause = w.upTo(80 * time.Millisecond)
-			})
-			time.Sleep(pause)
+		for range episodes {
+			w.episode(ctx)
 		}
-		if f&tampering != 0 {
-			time.Sleep(10 * time.Second)
-			for _, p := range w.processes {
-				_, _ = p.mirror.Verify(ctx, "v", true) // One of them stands by.
-			}
-		}
-		time.Sleep(20 * time.Second)
-		w.locked(w.compareWithSource)
+		w.await(w.mending(ctx), w.backlog)
 		stop()
 		w.running.Wait()
 		failure = w.failure
@@ -315,7 +228,64 @@ func simulate(t *testing.T, seed int, f faults, s sabotage) (failure string) {
 	return failure
 }
 
-func (w *world) compareWithSource() {
+// episodes is how often in a run the grid must become exact. A run that was judged only at its end
+// would hide most faults, since a later rebuild mends them by chance.
+const episodes = 8
+
+// episode runs a burst of writes and misfortunes, and waits for the mirror to get over it.
+func (w *world) episode(ctx context.Context) {
+	for range 60 {
+		var pause time.Duration
+		w.locked(func() {
+			if w.write(); w.random.IntN(15) == 0 {
+				w.misfortune(ctx)
+			}
+			pause = w.upTo(80 * time.Millisecond)
+		})
+		time.Sleep(pause)
+	}
+	w.await(w.mending(ctx))
+	w.locked(func() { w.backup.copyGroup(&w.grid, w.random.IntN(simGroups)) })
+}
+
+// mending returns a check like difference, which also asks for a repair if only that can help.
+func (w *world) mending(ctx context.Context) func() string {
+	return func() string {
+		difference := w.difference()
+		if difference != "" && w.faults&tampering != 0 && !w.verifying && w.source.holder != nil {
+			w.verifying = true
+			m := w.source.holder.mirror
+			w.running.Go(func() {
+				// The process may have been killed, and then never answers.
+				limited, cancel := context.WithTimeout(ctx, 10*time.Second)
+				defer cancel()
+				_, _ = m.Verify(limited, "v", true)
+				w.locked(func() { w.verifying = false })
+			})
+		}
+		return difference
+	}
+}
+
+// await fails the run unless a moment comes at which none of the checks complains.
+func (w *world) await(checks ...func() string) {
+	for deadline, waiting := time.Now().Add(time.Minute), true; waiting; {
+		time.Sleep(200 * time.Millisecond)
+		w.locked(func() {
+			var complaints string
+			for _, check := range checks {
+				complaints += check()
+			}
+			if complaints != "" && time.Now().After(deadline) {
+				w.fail("%s", complaints)
+			}
+			waiting = complaints != "" && w.failure == ""
+		})
+	}
+}
+
+// difference says how the grid differs from the source, if it does.
+func (w *world) difference() string {
 	want, got := simHashes{}, simHashes{}
 	for _, r := range w.source.rows {
 		e := simKeys.row(&arena{}, r.row())
@@ -326,7 +296,7 @@ func (w *world) compareWithSource() {
 	}
 	for n, slot := range &w.grid {
 		if mark := slot.Marks["v"]; mark == "" || strings.HasSuffix(string(mark), "-") {
-			w.fail("slot %d ends with the mark %q", n, mark)
+			return fmt.Sprintf("slot %d ends with the mark %q", n, mark)
 		}
 		for key, fields := range slot.hashes {
 			// An interrupted refresh of keys may leave its stage, which the next load removes.
@@ -336,11 +306,17 @@ func (w *world) compareWithSource() {
 		}
 	}
 	if !reflect.DeepEqual(got, want) {
-		w.fail("the grid ends as\n%v\nand the source as\n%v", got, want)
+		return fmt.Sprintf("the grid ends as\n%v\nand the source as\n%v", got, want)
 	}
+	return ""
+}
+
+// backlog says what the source still has to keep, if anything.
+func (w *world) backlog() string {
 	if w.source.acknowledged != w.source.end() {
-		w.fail("the log is acknowledged up to %d of %d", w.source.acknowledged, w.source.end())
+		return fmt.Sprintf("the log is acknowledged up to %d of %d", w.source.acknowledged, w.source.end())
 	}
+	return ""
 }
 
 const everyday = crashes | delays | requests
@@ -369,6 +345,7 @@ func TestSimulationFailsWithoutEachSafeguard(t *testing.T) {
 		replayFromDelivered: everyday,
 		skipNothing:         everyday,
 		noWait:              failovers | delays,
+		waitAcrossFailover:  failovers,
 		marksOutliveData:    losses,
 		noMarker:            everyday,
 		blindSnapshot:       everyday,
@@ -376,7 +353,7 @@ func TestSimulationFailsWithoutEachSafeguard(t *testing.T) {
 		pointersLast:        everyday,
 	} {
 		t.Run(string(s), func(t *testing.T) {
-			for seed := range 200 {
+			for seed := range 1000 {
 				if failure := simulate(t, seed, f, s); failure != "" {
 					t.Logf("seed %d: %.120s", seed, failure)
 					return
