@@ -108,6 +108,7 @@ func TestErrorsNameTheLineAndTheFixButNoPassword(t *testing.T) {
 	for _, c := range []struct{ text, want string }{
 		{"", ":1: the file is empty"},
 		{minimal + "    lookup: [a]", ":5: views.contacts.lookup: unknown setting; did you mean lookups?"},
+		{minimal + "    tabel: a", ":5: views.contacts.tabel: unknown setting; did you mean table?"},
 		{minimal + "    zzz: 1", ":5: views.contacts.zzz: unknown setting; choose from table, key,"},
 		{minimal + "    key: [a, a]", ":5: views.contacts.key: a column is named twice"},
 		{minimal + "    key:", ":5: views.contacts.key: has no value"},

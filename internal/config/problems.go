@@ -58,7 +58,7 @@ func Suggest(word string, choices []string) string {
 	best, least := "", 1+max(1, len(word)/3)
 	for _, choice := range choices {
 		distance := levenshtein.ComputeDistance(strings.ToLower(word), strings.ToLower(choice))
-		if len(word) > 2 && (strings.HasPrefix(choice, word) || strings.HasPrefix(word, choice)) {
+		if len(word) > 2 && (strings.HasPrefix(choice, word) || strings.HasPrefix(word, choice) || sameLetters(word, choice)) {
 			distance = min(distance, 1)
 		}
 		if distance < least {
@@ -69,4 +69,8 @@ func Suggest(word string, choices []string) string {
 		return "did you mean " + best + "?"
 	}
 	return "choose from " + strings.Join(choices, ", ")
+}
+
+func sameLetters(a, b string) bool {
+	return slices.Equal(slices.Sorted(slices.Values([]byte(a))), slices.Sorted(slices.Values([]byte(b))))
 }
