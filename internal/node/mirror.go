@@ -105,9 +105,14 @@ func DropMirror(ctx context.Context, c *config.Config, confirm func() error, log
 	if err == nil {
 		err = source.Drop(ctx)
 	}
-	if errors.Is(err, mirror.ErrLocked) {
+	var left error
+	switch {
+	case errors.Is(err, mirror.ErrLocked):
 		return 0, errors.New("siding up is running elsewhere on this source; stop it, and any standby, first")
-	} else if err != nil {
+	case errors.Is(err, postgres.ErrPublicationLeft):
+		// The keys must go all the same: without the slot they would be served and never renewed.
+		left = fmt.Errorf("the keys are gone; %w", err)
+	case err != nil:
 		return 0, err
 	}
 	err = withGrid(ctx, c, log, func(options grid.Options) (err error) {
@@ -115,7 +120,7 @@ func DropMirror(ctx context.Context, c *config.Config, confirm func() error, log
 		return err
 	})
 	if err != nil {
-		return keys, fmt.Errorf("the slot and the publication are gone, but not the keys; run this again: %w", err)
+		return keys, fmt.Errorf("the slot is gone, but not the keys; run this again: %w", err)
 	}
-	return keys, errors.Join(os.RemoveAll(dir.path(spillDir)), os.RemoveAll(dir.path(startedFile)))
+	return keys, errors.Join(left, os.RemoveAll(dir.path(spillDir)), os.RemoveAll(dir.path(startedFile)))
 }

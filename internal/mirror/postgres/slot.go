@@ -171,6 +171,9 @@ func (s *session) createSlot(ctx context.Context) error {
 	return pglogrepl.DropReplicationSlot(ctx, s.replication, draft, pglogrepl.DropReplicationSlotOptions{})
 }
 
+// ErrPublicationLeft means that Drop removed the slot, but not the publication.
+var ErrPublicationLeft = errors.New("the slot is gone, but not the publication")
+
 // Drop removes the source's replication slot and publication. It returns mirror.ErrLocked while a
 // process follows the source. Replica identities stay as they are, since others may rely on them.
 func (s *Source) Drop(ctx context.Context) error {
@@ -191,5 +194,8 @@ func (s *Source) drop(ctx context.Context, conn *pgx.Conn) error {
 			return err
 		}
 	}
-	return s.alter(ctx, conn, "DROP PUBLICATION IF EXISTS "+s.publication+";")
+	if err := s.alter(ctx, conn, "DROP PUBLICATION IF EXISTS "+s.publication+";"); err != nil {
+		return fmt.Errorf("%w: %w", ErrPublicationLeft, err)
+	}
+	return nil
 }
