@@ -35,7 +35,7 @@ func (b *bench) traffic(ctx context.Context, args ...string) (int, error) {
 		return 0, err
 	}
 	cmd := exec.CommandContext(ctx, pgbench, append(args, "-n", "-M", "prepared", "-c", "4", "-T", strconv.Itoa(b.secs), "-f", "-", b.db.URL())...)
-	cmd.Stdin = strings.NewReader(fmt.Sprintf("\\set id random(1, %d)\n%s WHERE id = :id", b.rows, change))
+	cmd.Stdin = strings.NewReader(fmt.Sprintf("\\set id random(1, %d)\n%s WHERE id = :id;\n", b.rows, change))
 	out, err := cmd.CombinedOutput()
 	count := regexp.MustCompile(`actually processed: (\d+)`).FindSubmatch(out)
 	if err != nil || count == nil {
