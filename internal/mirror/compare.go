@@ -8,7 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sidingdb/siding/internal/mirror/spill"
 	"github.com/sidingdb/siding/internal/mirror/store"
 )
 
@@ -29,7 +28,7 @@ type digested struct {
 // A comparison is a pass that reads the grid instead of writing it.
 //
 // A field that the stream has not touched since the pass began must be as the snapshot says, so
-// the grid can be read beside the applier. One that it has touched is in flight, and is left out.
+// the grid can be read beside the applier. One that it has touched is in flight, and may differ.
 type comparison struct {
 	*pass
 	result Comparison
@@ -39,8 +38,11 @@ type comparison struct {
 	slots    map[int]bool
 	culprits keySet
 
-	// expected and actual are the two sides of the hash being judged.
+	// expected and actual are the two sides of the part being judged. difference is what has been
+	// found in its hash, and names holds digests of the names in that hash's parts so far.
 	expected, actual []digested
+	difference       Difference
+	names            []uint64
 }
 
 // compare checks a scope against the source.
@@ -81,66 +83,58 @@ func (s *session) compare(ctx context.Context, v *mirrored, st standing, sc scop
 
 // fetch reads the grid's side of a piece.
 func (c *comparison) fetch(ctx context.Context, pc *piece) error {
-	lookups, owners := make([]store.Lookup, 0, len(pc.hashes)), make([]int, 0, len(pc.hashes))
+	lookups := make([]store.Lookup, len(pc.hashes))
 	for i := range pc.hashes {
-		h := &pc.hashes[i]
-		l := store.Lookup{Key: h.key}
-		if h.partial {
+		h, l := &pc.hashes[i], &lookups[i]
+		// Of a hash that the source lacks, nothing says how large it is.
+		l.Key, l.Large = h.key, len(h.present) == 0 || len(h.present) > largeHash
+		if h.partial || h.continued || h.unfinished {
 			for _, f := range slices.Concat(h.present, h.absent) {
 				l.Names = append(l.Names, f.Name)
 			}
-		} else if h.unfinished {
-			continue
 		}
-		// Of a hash that the source lacks, nothing says how large it is.
-		l.Large = h.continued || len(h.present) == 0 || len(h.present) > largeHash
-		lookups, owners = append(lookups, l), append(owners, i)
 	}
 	return c.grid.Fetch(ctx, lookups, func(i int, f store.Field) {
-		pc.found = append(pc.found, foundField{owners[i], digested{pc.arena.keep(f.Name), maphash.Bytes(c.seed, f.Value)}})
+		pc.found = append(pc.found, foundField{i, digested{pc.arena.keep(f.Name), maphash.Bytes(c.seed, f.Value)}})
 	})
 }
 
 // judge compares the two sides of a piece.
-func (c *comparison) judge(_ context.Context, pc *piece) error {
+func (c *comparison) judge(ctx context.Context, pc *piece) error {
 	found := pc.found
 	for i := range pc.hashes {
 		h := &pc.hashes[i]
-		waits := h.unfinished && !h.partial
+		c.expected, c.actual = c.expected[:0], c.actual[:0]
 		for _, f := range h.present {
-			if waits {
-				f.Name = bytes.Clone(f.Name) // The piece will have been reused.
-			}
 			c.expected = append(c.expected, digested{f.Name, binary.LittleEndian.Uint64(f.Value)})
-		}
-		if waits {
-			continue
 		}
 		for ; len(found) > 0 && found[0].hash == i; found = found[1:] {
 			c.actual = append(c.actual, found[0].digested)
 		}
-		if err := c.judgeHash(h); err != nil {
-			return err
+		c.judgeFields(h, byName(c.expected), byName(c.actual))
+		if !h.partial && (h.continued || h.unfinished) {
+			if err := c.findStrays(ctx, h); err != nil {
+				return err
+			}
 		}
-		c.expected, c.actual = c.expected[:0], c.actual[:0]
+		if !c.keys.holdsPointers(h.key) {
+			c.result.SourceRows += int64(len(h.present))
+			c.result.GridRows += int64(len(h.present))
+		}
+		if !h.unfinished {
+			c.endHash(h)
+		}
 	}
-	return nil
+	return c.overlay.Err()
 }
 
-func (c *comparison) judgeHash(h *hash) error {
-	changes, err := c.overlay.Changes(h.slot, h.key)
-	if err != nil {
-		return err
-	}
-	expected, actual := settledFields(c.expected, changes), settledFields(c.actual, changes)
-	c.hashes++
-	if !c.keys.holdsPointers(h.key) {
-		inFlight := len(slices.DeleteFunc(changes, func(r spill.Record) bool { return r.Kind == spill.Absent }))
-		c.result.SourceRows += int64(len(expected) + inFlight)
-		c.result.GridRows += int64(len(actual) + inFlight)
-	}
+// byName sorts fields by name, and drops the repeats that reading by pages can give.
+func byName(fields []digested) []digested {
+	slices.SortFunc(fields, func(a, b digested) int { return bytes.Compare(a.name, b.name) })
+	return slices.CompactFunc(fields, func(a, b digested) bool { return bytes.Equal(a.name, b.name) })
+}
 
-	var d Difference
+func (c *comparison) judgeFields(h *hash, expected, actual []digested) {
 	for len(expected) > 0 || len(actual) > 0 {
 		order := len(actual) - len(expected)
 		if len(expected) > 0 && len(actual) > 0 {
@@ -148,42 +142,60 @@ func (c *comparison) judgeHash(h *hash) error {
 		}
 		switch {
 		case order < 0:
-			d.Missing++
-			c.blame(h, expected[0].name)
+			c.differs(h, expected[0].name, &c.difference.Missing)
 			expected = expected[1:]
 		case order > 0:
-			d.Stray++
-			c.blame(h, actual[0].name)
+			c.differs(h, actual[0].name, &c.difference.Stray)
 			actual = actual[1:]
 		default:
 			if expected[0].digest != actual[0].digest {
-				d.Wrong++
-				c.blame(h, actual[0].name)
+				c.differs(h, actual[0].name, &c.difference.Wrong)
 			}
 			expected, actual = expected[1:], actual[1:]
 		}
 	}
-	if d != (Difference{}) {
-		c.slots[h.slot] = true
-		if c.result.Differing++; c.result.Differing <= MaxDifferences {
-			d.Key = string(h.key)
-			c.result.Differences = append(c.result.Differences, d)
-		}
-	}
-	return nil
 }
 
-// settledFields sorts fields by name, and drops repeats and those that have changed.
-func settledFields(fields []digested, changes []spill.Record) []digested {
-	if len(changes) > 0 {
-		changed := make(map[string]bool, len(changes))
-		for _, c := range changes {
-			changed[string(c.Field)] = true
-		}
-		fields = slices.DeleteFunc(fields, func(f digested) bool { return changed[string(f.name)] })
+// findStrays notes the names in each part of a large hash, and after the last looks for others.
+func (c *comparison) findStrays(ctx context.Context, h *hash) error {
+	for _, f := range h.present {
+		c.names = append(c.names, maphash.Bytes(c.seed, f.Name))
 	}
-	slices.SortFunc(fields, func(a, b digested) int { return bytes.Compare(a.name, b.name) })
-	return slices.CompactFunc(fields, func(a, b digested) bool { return bytes.Equal(a.name, b.name) })
+	if h.unfinished {
+		return nil
+	}
+	names := c.names
+	c.names = nil
+	slices.Sort(names)
+	return c.grid.Fetch(ctx, []store.Lookup{{Key: h.key, Large: true}}, func(_ int, f store.Field) {
+		if _, known := slices.BinarySearch(names, maphash.Bytes(c.seed, f.Name)); !known {
+			c.differs(h, f.Name, &c.difference.Stray)
+		}
+	})
+}
+
+// differs counts a field in which the grid was found to differ, unless it is in flight. The stream
+// records a change before it writes it, so asking after the grid was read misses none.
+func (c *comparison) differs(h *hash, field []byte, count *int) {
+	if !c.overlay.Touches(h.slot, h.key, field) {
+		*count++
+		c.blame(h, field)
+	}
+}
+
+func (c *comparison) endHash(h *hash) {
+	d := c.difference
+	if c.hashes++; d == (Difference{}) {
+		return
+	}
+	if !c.keys.holdsPointers(h.key) {
+		c.result.GridRows += int64(d.Stray - d.Missing)
+	}
+	c.slots[h.slot], c.difference = true, Difference{}
+	if c.result.Differing++; c.result.Differing <= MaxDifferences {
+		d.Key = string(h.key)
+		c.result.Differences = append(c.result.Differences, d)
+	}
 }
 
 // blame notes the key whose refresh would mend a field.

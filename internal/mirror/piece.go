@@ -39,7 +39,7 @@ type hash struct {
 	partial         bool
 	present, absent []store.Field
 	// A hash too large for a piece comes in parts: all but the first are continued, and all but
-	// the last are unfinished.
+	// the last are unfinished. No part is empty.
 	continued, unfinished bool
 }
 
@@ -100,7 +100,7 @@ type cutter struct {
 
 func (c *cutter) add(ctx context.Context, r *spill.Record) error {
 	sameHash := c.open != nil && bytes.Equal(c.open.key, r.Key)
-	if size := c.pass.pieceSize; !sameHash || c.piece.weight-c.fromWeight >= size {
+	if size := c.pass.pieceSize; !sameHash || r.Kind != spill.Name && c.piece.weight-c.fromWeight >= size {
 		// A piece runs a little over to end with a slot, which then takes one call.
 		if weight := c.piece.weight; weight >= size && (sameHash || r.Slot != c.open.slot || weight >= size+size/8) {
 			c.open.unfinished = sameHash

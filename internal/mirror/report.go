@@ -82,7 +82,8 @@ type Event struct {
 type Comparison struct {
 	View   string `json:"view"`
 	Source string `json:"source"`
-	// SourceRows and GridRows total the rows under the keys compared, each key at one moment.
+	// SourceRows and GridRows total the rows as of the check's snapshot. A row that has changed since
+	// counts on both sides as it does there.
 	SourceRows int64 `json:"source_rows"`
 	GridRows   int64 `json:"grid_rows"`
 	// Differing counts the keys that differed, and Differences names the first MaxDifferences.

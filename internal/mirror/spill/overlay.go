@@ -73,14 +73,34 @@ func (o *Overlay) net(r *Record) {
 func (o *Overlay) Changes(slot int, key []byte) ([]Record, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if n := o.part(slot); n != o.current && o.err == nil {
-		o.err = o.load(n)
-	}
 	var changes []Record
-	for field, change := range o.keys[string(key)] {
+	for field, change := range o.fields(slot, key) {
 		changes = append(changes, Record{slot, change.kind, key, []byte(field), change.value})
 	}
 	return changes, o.err
+}
+
+// Touches reports whether a field has changed. Slots must rise as for Changes, and the answer holds
+// only if Err then returns nil.
+func (o *Overlay) Touches(slot int, key, field []byte) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	_, changed := o.fields(slot, key)[string(field)]
+	return changed
+}
+
+// Err returns the first failure to keep a change.
+func (o *Overlay) Err() error {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.err
+}
+
+func (o *Overlay) fields(slot int, key []byte) map[string]netChange {
+	if n := o.part(slot); n != o.current && o.err == nil {
+		o.err = o.load(n)
+	}
+	return o.keys[string(key)]
 }
 
 func (o *Overlay) load(n int) error {
