@@ -69,7 +69,7 @@ func TestTheMirrorFollowsALocalGridThroughAMoveAndARestore(t *testing.T) {
 		return err
 	}
 
-	s.expect(0, `(?s)^Plan:.*start server 2 of local.*move 512 slots \(512-1023\)`, "grid", "add-group", "--dry-run")
+	s.expect(0, `(?s)^Plan:.*start servers: 1 on local.*move 512 slots \(512-1023\)`, "grid", "add-group", "--dry-run")
 	s.expect(2, "has no server", "grid", "move", "0", "127.0.0.1:1")
 	s.expect(0, "add-group: done", "grid", "add-group", "--empty")
 	s.expect(0, "done", "grid", "move", "1000-1023", s.healthyGrid().Groups[1].Primary.Addr)

@@ -49,7 +49,13 @@ type Step struct {
 func (s Step) String() string {
 	switch s.Action {
 	case Start:
-		return "start " + list(s.Servers)
+		var hosts []string
+		for _, ref := range s.Servers {
+			if text := fmt.Sprintf("%d on %s", countOn(ref.Agent, s.Servers), ref.Agent); !slices.Contains(hosts, text) {
+				hosts = append(hosts, text)
+			}
+		}
+		return "start servers: " + strings.Join(hosts, ", ")
 	case Form:
 		var groups []string
 		for group := range slices.Chunk(s.Servers, s.GroupSize) {
