@@ -43,6 +43,12 @@ func TestViewsAreReadOnlyAndSidingsKeysHidden(t *testing.T) {
 		SORT {a} BY people:{a}*->1 => -ERR the proxy refuses SORT*
 		SORT {a} ALPHA LIMIT 0 1 => [x]
 		GEORADIUS {a}g 0 0 1 km STORE {a}x STORE people:{a} => -NOPERM*
+		GEORADIUS {STORE}g 0 0 1 km STOREDIST STORE STORE people:{STORE} => -NOPERM*
+		GEORADIUS {a}g 0 0 1 km "STORE\x00" people:{a} => -NOPERM*
+		SORT {a} ALPHA "STORE\x00" people:{a} => -NOPERM*
+		SORT {a} ALPHA "GET\x00x" siding:{a}* => -ERR the proxy refuses SORT*
+		XREAD "STREAMS\x00" siding:{a} 0 => -NOPERM*
+		COPY {a} {a}2 "DB\x00" 1 => -*only database 0
 		XREADGROUP NOACK GROUP g streams STREAMS siding:{a} > => -NOPERM*
 		GET siding:{a} => -NOPERM*Siding's own
 		MGET other siding:views => -NOPERM*
@@ -53,6 +59,7 @@ func TestViewsAreReadOnlyAndSidingsKeysHidden(t *testing.T) {
 		EVAL "return redis.call('del', KEYS[1])" 1 people:{a} => -ERR*
 		EVAL "return redis.call('del', 'people:{a}')" 1 {a} => -ERR*
 		EVAL "return redis.call('get', 'siding:{a}')" 1 {a} => -ERR*
+		EVAL "return redis.call('hget', 'people:{a}', 1)" 1 {a} => -ERR*
 		EVAL "return redis.call('keys', '*')" 1 {a} => -ERR*
 		EVAL "return redis.call('scan', 0)" 1 {a} => -ERR*
 		EVAL "return redis.call('clusterscan', 0)" 1 {a} => -ERR*
@@ -63,6 +70,12 @@ func TestViewsAreReadOnlyAndSidingsKeysHidden(t *testing.T) {
 		EVAL "return redis.call('del', 'people:{a}')" 1 {a} => QUEUED
 		HLEN people:{a} => QUEUED
 		EXEC => [-ERR* 1]
+		WATCH {a} => OK
+		MULTI => OK
+		EVAL "return redis.call('del', 'people:{a}')" 1 {a} => QUEUED
+		EVAL "return redis.call('get', 'siding:{a}')" 1 {a} => QUEUED
+		HLEN people:{a} => QUEUED
+		EXEC => [-ERR* -ERR* 1]
 		MULTI => OK
 		DEL people:{a} => -NOPERM*
 		EXEC => -EXECABORT*
@@ -89,12 +102,13 @@ func TestAnIncompleteSlotIsNeverRead(t *testing.T) {
 		"-INCOMPLETE*", "OK", "QUEUED", "QUEUED", "-INCOMPLETE*", "nil")
 
 	must(t, w.Mark(a, "").Mark(b, w.Layout).Flush(t.Context()))
-	c.talk("HGETALL people:{b} => [2 part]")
-	awaitReply(c, "HGETALL people:{a}", "-INCOMPLETE*")
+	c.talk("HGETALL people:{b} => [2 part]\nHGETALL people:{a} => -INCOMPLETE*")
 
 	w.State = view.Loading
 	must(t, w.Publish().Flush(t.Context()))
-	awaitReply(c, "EVAL return(redis.call('hlen','people:{a}')) 1 {a}", "-ERR*")
+	awaitReply(c, "EVAL return(1) 1 people:{b}", "-INCOMPLETE*")
+	c.send("WATCH people:{b}", "MULTI", "HLEN people:{b}", "SET {b} 1", "EXEC")
+	c.expect("OK", "OK", "QUEUED", "QUEUED", "[1 OK]")
 	w.State, w.Layout = view.Stopped, ""
 	must(t, w.Publish().Flush(t.Context()))
 	awaitReply(c, "HGETALL people:{b}", "-INCOMPLETE*")
@@ -106,12 +120,15 @@ func TestAViewStaysGuardedWhenTheGridIsWiped(t *testing.T) {
 	w := viewWriter(t, g, "people")
 	must(t, w.Mark(grid.Slot("a"), w.Layout).Put("{a}", "1", "row").Publish().Flush(t.Context()))
 	s := serve(t, g, Options{})
+	c := s.connect()
+	c.talk("HGETALL people:{a} => [1 row]")
 	must(t, g.Flush(t.Context()))
+	c.talk("HGETALL people:{a} => -INCOMPLETE*")
 	eventually(t, "the directory has been read again", func() (read bool) {
 		s.eachLoop(func(l *loop) { read = l.catalog.views["people"] == nil || !l.catalog.views["people"].ready })
 		return read
 	})
-	s.connect().talk("HGETALL people:{a} => -INCOMPLETE*")
+	c.talk("HGETALL people:{a} => -INCOMPLETE*")
 }
 
 func TestUsersRights(t *testing.T) {
@@ -146,8 +163,15 @@ func TestUsersRights(t *testing.T) {
 		SIDING HOTKEYS => -NOPERM*
 		EVAL "return redis.call('incr', KEYS[1])" 1 shop:{k} => 3
 		EVAL "return redis.call('get', '{k}bank')" 1 shop:{k} => -ERR*
+		WATCH shop:{k} => OK
+		MULTI => OK
+		EVAL "return redis.call('get', '{k}bank')" 1 shop:{k} => QUEUED
+		EXEC => [-ERR*]
 		AUTH admin a => OK
-		GET {k}bank => 100`)
+		WATCH {k}bank => OK
+		MULTI => OK
+		GET {k}bank => QUEUED
+		EXEC => [100]`)
 }
 
 func TestAScriptCannotForgeARedirection(t *testing.T) {
@@ -164,7 +188,15 @@ func TestScriptsAreRefusedWhereTheyCannotBeConfined(t *testing.T) {
 	must(t, g.Servers()[0].Run(t.Context(), "ACL", "SETUSER", "limited", "on", ">p", "~*", "&*", "+@all", "-acl"))
 	serve(t, g, Options{Grid: grid.Options{Addrs: g.Addrs(), Username: "limited", Password: "p"}}).connect().talk(`
 		EVAL "return 1" 0 => -NOPERM*ACL SETUSER*
-		SET k 1 => OK`)
+		SET k 1 => OK
+		WATCH k => OK
+		MULTI => OK
+		EVAL "return redis.call('incr', KEYS[1])" 1 k => QUEUED
+		EXEC => -NOPERM*ACL SETUSER*
+		WATCH k => OK
+		MULTI => OK
+		INCR k => QUEUED
+		EXEC => [2]`)
 }
 
 // The server is the judge of what the patterns that are made for it mean.
@@ -183,16 +215,17 @@ func TestConfinementAllowsExactlyWhatTheProxyDoes(t *testing.T) {
 		for range r.IntN(3) {
 			a.Keys = append(a.Keys, text("s", "-", ":", "*", "*", "?", "siding", "]")+"*"[:r.IntN(2)]+"?")
 		}
-		rules := newConfinement(a, cat.views, "").rules
-		admin.is(admin.do(append([]string{"ACL", "SETUSER", "probe"}, rules...)...), "OK")
+		viewing := r.IntN(3) > 0
+		user := newConfinement(a, cat.views, viewing, "")
+		admin.is(admin.do(user.create...), "OK")
 		for range 60 {
 			key := text("s", "-", ":", "x", "siding", "iding:", "]") + "s:x"[r.IntN(3):][:1]
 			v := cat.viewOf([]byte(key))
 			for command, want := range map[string]bool{
-				"GET":  a.sees([]byte(key)) && (v == nil || v.ready),
+				"GET":  a.sees([]byte(key)) && (v == nil || viewing && v.ready),
 				"INCR": a.sees([]byte(key)) && v == nil && !a.ReadOnly,
 			} {
-				if got := show(admin.do("ACL", "DRYRUN", "probe", command, key)); (got == "OK") != want {
+				if got := show(admin.do("ACL", "DRYRUN", user.name, command, key)); (got == "OK") != want {
 					t.Fatalf("%s %q for %+v: %s", command, key, a.User, got)
 				}
 			}

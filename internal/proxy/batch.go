@@ -59,7 +59,7 @@ type batch struct {
 	// due is the head at which the output is written: a pipeline's replies leave in one write.
 	due  int
 	held []byte
-	// veto replaces the next reply, which was read from an incomplete slot.
+	// veto replaces the next reply, since a check that went before its command has failed.
 	veto []byte
 
 	// lane and epoch are those of every request.
@@ -146,6 +146,11 @@ func (c *client) advance() {
 		switch {
 		case r.view != nil:
 			c.checkMarks(pieces)
+			continue
+		case r.merge == confining:
+			if c.heldReply(r).IsError() {
+				c.veto = resp.AppendError(nil, unconfinable)
+			}
 			continue
 		case c.veto != nil:
 			c.out, c.veto = append(c.out, c.veto...), nil

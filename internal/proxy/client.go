@@ -20,7 +20,8 @@ const (
 	// loginLimit is how long a client may stay without logging in.
 	loginLimit = time.Minute
 	// A connection that is closed with input unread is reset, which can destroy the last replies.
-	// So input is discarded until it has paused for lingerPause, or for lingerLimit in all.
+	// So input is discarded until it ends, for lingerLimit at most. A proxy that is stopping waits
+	// only until it has paused for lingerPause.
 	lingerPause = 100 * time.Millisecond
 	lingerLimit = 5 * time.Second
 )
@@ -244,7 +245,7 @@ func (c *client) wrapUp() {
 		c.unsubscribeAll()
 		c.conn.closeWrite()
 		c.wakeLater()
-	case now >= c.lingerUntil || now-max(c.lastRead, c.lastWrite) >= lingerPause:
+	case now >= c.lingerUntil || c.loop.draining && now-max(c.lastRead, c.lastWrite) >= lingerPause:
 		c.close()
 	default:
 		c.wakeLater()

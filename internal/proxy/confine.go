@@ -1,12 +1,14 @@
 package proxy
 
 import (
+	"context"
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/hex"
 	"slices"
 	"strings"
 
+	"github.com/sidingdb/siding/internal/resp"
 	"github.com/sidingdb/siding/internal/view"
 )
 
@@ -14,8 +16,8 @@ import (
 // can touch keys that it does not declare, so only the server can hold it to those rights.
 type confinement struct {
 	name, password string
-	// rules are the arguments of ACL SETUSER.
-	rules []string
+	// create is the command that makes the user.
+	create []string
 }
 
 // confinedCommands are those that a confined connection may run: none that lists or wipes keys.
@@ -25,11 +27,12 @@ var confinedCommands = strings.Fields("+@all -@admin -@dangerous -@keyspace -clu
 
 // newConfinement derives the name from the rules, so that proxies which know different views never
 // change each other's users, and the password from the grid's, so that all agree on it.
-func newConfinement(a *account, views map[string]*servedView, secret string) *confinement {
-	// Readers of a view that is not ready must be checked slot by slot, which a script would escape.
+func newConfinement(a *account, views map[string]*servedView, viewing bool, secret string) *confinement {
+	// Marks are read only for declared keys, so a script reads views only if it declares a key of one,
+	// and then only those that are ready as a whole.
 	unwritable, unreadable := []string{view.Reserved}, []string{view.Reserved}
 	for name, v := range views {
-		if unwritable = append(unwritable, view.RowPrefix(name)); !v.ready {
+		if unwritable = append(unwritable, view.RowPrefix(name)); !viewing || !v.ready {
 			unreadable = append(unreadable, view.RowPrefix(name))
 		}
 	}
@@ -67,10 +70,11 @@ func newConfinement(a *account, views map[string]*servedView, secret string) *co
 	mac.Write(digest[:])
 	password := hex.EncodeToString(mac.Sum(nil))
 	hashed := sha256.Sum256([]byte(password))
+	name := "siding-proxy-" + hex.EncodeToString(digest[:8])
 	return &confinement{
-		name:     "siding-proxy-" + hex.EncodeToString(digest[:8]),
+		name:     name,
 		password: password,
-		rules:    append([]string{"reset", "on", "#" + hex.EncodeToString(hashed[:])}, rules...),
+		create:   append([]string{"ACL", "SETUSER", name, "reset", "on", "#" + hex.EncodeToString(hashed[:])}, rules...),
 	}
 }
 
@@ -133,7 +137,29 @@ func appendExits(dst []string, path string, rests, prefixes []string) []string {
 // literally escapes what is special in a server's patterns and not in a user's.
 var literally = strings.NewReplacer(`\`, `\\`, "[", `\[`).Replace
 
-// confinedLane returns the lane for the client's scripts.
-func (c *client) confinedLane() *lane {
-	return c.loop.lane(laneKey{confinedLane, c.proto, c.loop.catalog.confinements[c.account.index]})
+const unconfinable = "NOPERM scripts need a grid user that may run ACL SETUSER"
+
+// confinedLane returns the lane for the client's scripts, given whether they declare keys of views.
+func (c *client) confinedLane(views bool) *lane {
+	confinements := c.loop.catalog.confinements
+	if views {
+		confinements = c.loop.catalog.viewing
+	}
+	return c.loop.lane(laneKey{confinedLane, c.proto, confinements[c.account.index]})
+}
+
+// confineWatch stalls the client while the link that watches its keys is made fit for scripts. If
+// that fails, the next reply is vetoed.
+func (c *client) confineWatch(t target) bool {
+	l, k := c.loop, c.tx.link
+	if !c.recalled {
+		p, addr := l.proxy, k.node.addr
+		return c.recall(func(ctx context.Context) { p.copyFunctions(ctx, addr) })
+	}
+	user := c.confinedLane(t.views).confinement
+	c.join(k.lane, t, reading)
+	r, i := c.begin(nil, t.slot)
+	r.via, r.merge, r.skip, c.tx.confined = viaWatch, confining, 1, true
+	c.send(i, resp.AppendCommand(resp.AppendCommand(nil, user.create...), "AUTH", user.name, user.password))
+	return c.stall()
 }

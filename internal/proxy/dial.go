@@ -79,7 +79,7 @@ func (k *link) dialed(conn net.Conn, g *greeting, err error) {
 // refuse fails the requests of a link that trying again would not mend.
 func (k *link) refuse(err error) {
 	k.close()
-	reply := resp.AppendError(nil, "NOPERM scripts and WATCH need a grid user that may run ACL SETUSER: "+err.Error())
+	reply := resp.AppendError(nil, unconfinable+": "+err.Error())
 	for _, call := range k.calls {
 		if c := call.client; c != nil && !c.closed {
 			c.inFlight--
@@ -136,7 +136,7 @@ func (p *Proxy) greet(ctx context.Context, conn net.Conn, g *greeting) (err erro
 	case g.kind == replicaLane && g.cluster:
 		ask("READONLY")
 	case g.kind == confinedLane:
-		ask(append([]string{"ACL", "SETUSER", g.confinement.name}, g.confinement.rules...)...)
+		ask(g.confinement.create...)
 		ask("AUTH", g.confinement.name, g.confinement.password)
 		if err == nil {
 			p.copyFunctions(ctx, g.addr)

@@ -45,6 +45,11 @@ func TestMigration(t *testing.T) {
 		c.send("INCR {m}1", "INCR {m}2", "GET {m}1", "MULTI", "INCR {m}1", "EXEC", "EVALSHA "+sha+" 1 {m}1", "FCALL next 1 {m}1")
 		c.expect("2", "3", "2", "OK", "QUEUED", "[3]", "4", "5")
 
+		c.talk("KEYS {m}* => [{m}? {m}?]\nDBSIZE => 2")
+		if got := scanAll(c, func() {}); !slices.Equal(got, []string{"{m}1", "{m}2"}) {
+			t.Errorf("SCAN found %q", got)
+		}
+
 		// The server refuses the first command for now, and would run the second.
 		c = dial(t, s.addr, nil)
 		c.send("MSET {m}1 first {m}2 first", "SET {m}2 second", "MGET {m}1 {m}2")
@@ -94,6 +99,25 @@ func TestMigration(t *testing.T) {
 		})
 		if !slices.Equal(got, keys) {
 			t.Errorf("SCAN found %d of %d keys", len(got), len(keys))
+		}
+	})
+
+	t.Run("a scan finds a key that moves behind it", func(t *testing.T) {
+		must(t, g.Flush(t.Context()))
+		must(t, s.Refresh(t.Context()))
+		first, err := g.Owner(t.Context(), 0)
+		must(t, err)
+		key := "a"
+		for ownerOf(t, g, key) == first {
+			key += "a"
+		}
+		c := dial(t, s.addr, nil)
+		c.talk("SET " + key + " 1 => OK")
+		move, err := g.BeginMove(t.Context(), grid.Slot(key), first)
+		must(t, err)
+		got := scanAll(c, sync.OnceFunc(func() { must(t, move.Keys(t.Context(), key)) }))
+		if must(t, move.Finish(t.Context())); !slices.Equal(got, []string{key}) {
+			t.Errorf("SCAN found %q", got)
 		}
 	})
 

@@ -54,11 +54,11 @@ func (l *loop) keysOf(in *invocation) ([][]byte, string) {
 			l.keys = spec.appendKeys(l.keys, args, spec.start)
 			continue
 		}
-		// A server obeys the last of several STORE options, so each counts.
+		// A server obeys the last of several STORE options, so each counts. So does one that seems to
+		// be the key of another, since that other may itself be a key.
 		for at := spec.start; at < len(args); at++ {
-			if is(args[at], spec.keyword) {
-				at++
-				if l.keys = spec.appendKeys(l.keys, args, at); spec.last < 0 {
+			if isOption(args[at], spec.keyword) {
+				if l.keys = spec.appendKeys(l.keys, args, at+1); spec.last < 0 {
 					break
 				}
 			}
@@ -89,20 +89,29 @@ func (s *keySpec) appendKeys(dst, args [][]byte, first int) [][]byte {
 	return dst
 }
 
+// isOption reports whether a server takes an argument for a given option. Servers compare options as
+// C strings, which end at a zero byte.
+func isOption(arg []byte, word string) bool {
+	if len(arg) > len(word) && arg[len(word)] == 0 {
+		arg = arg[:len(word)]
+	}
+	return is(arg, word)
+}
+
 func noKeys(dst, _ [][]byte) ([][]byte, string) { return dst, "" }
 
 func sortKeys(dst, args [][]byte) ([][]byte, string) {
 	dst = append(dst, args[1])
 	for i := 2; i+1 < len(args); i++ {
 		switch option, value := args[i], args[i+1]; {
-		case is(option, "limit"):
+		case isOption(option, "limit"):
 			i += 2
-		case is(option, "store"):
+		case isOption(option, "store"):
 			dst = append(dst, value)
 			i++
-		case is(option, "by") && bytes.IndexByte(value, '*') < 0, is(option, "get") && string(value) == "#":
+		case isOption(option, "by") && bytes.IndexByte(value, '*') < 0, isOption(option, "get") && string(value) == "#":
 			i++
-		case is(option, "by"), is(option, "get"):
+		case isOption(option, "by"), isOption(option, "get"):
 			return dst, "ERR the proxy refuses SORT with a pattern in BY or GET: it reads keys that the command does not name"
 		}
 	}
@@ -111,7 +120,7 @@ func sortKeys(dst, args [][]byte) ([][]byte, string) {
 
 func copyKeys(dst, args [][]byte) ([][]byte, string) {
 	for i := 3; i+1 < len(args); i++ {
-		if is(args[i], "db") && string(args[i+1]) != "0" {
+		if isOption(args[i], "db") && string(args[i+1]) != "0" {
 			return dst, "ERR " + oneDatabase
 		}
 	}
@@ -128,11 +137,11 @@ func streamKeys(dst, args [][]byte) ([][]byte, string) {
 func streamOptions(args [][]byte) (firstKey int, blocks bool) {
 	for i := 1; i < len(args); i++ {
 		switch option := args[i]; {
-		case is(option, "streams"):
+		case isOption(option, "streams"):
 			return i + 1, blocks
-		case is(option, "group"):
+		case isOption(option, "group"):
 			i += 2
-		case is(option, "block"):
+		case isOption(option, "block"):
 			blocks = true
 		}
 	}

@@ -3,17 +3,19 @@ package proxy
 import (
 	"context"
 	"encoding/binary"
-	"errors"
 	"hash/fnv"
 	"math/rand/v2"
+	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/sidingdb/siding/internal/grid"
 	"github.com/sidingdb/siding/internal/resp"
 )
 
-// A cursor of SCAN holds, from its low bits up: the group, a digest of the layout, and the group's own
-// cursor. Servers' cursors are below the size of their tables times the number of slots.
+// A cursor of SCAN holds, from its low bits up: the server's place among the primaries and then the
+// receivers, a digest of the layout, and the server's own cursor.
+// Servers' cursors are below the size of their tables times the number of slots.
 const (
 	groupBits  = 10
 	layoutBits = 10
@@ -24,9 +26,9 @@ const (
 // be nearly all hidden.
 const randomTries = 8
 
-// layoutOf digests which primary owns each slot.
-func layoutOf(t *grid.Topology) uint64 {
-	var text []byte
+// layoutOf digests which primary owns each slot, and the receivers.
+func layoutOf(t *grid.Topology, receivers []string) uint64 {
+	text := []byte(strings.Join(receivers, " "))
 	for slot := range grid.Slots {
 		if slot == 0 || t.Owner(slot) != t.Owner(slot-1) {
 			text = append(binary.AppendUvarint(text, uint64(slot)), t.Groups[t.Owner(slot)].Primary...)
@@ -34,7 +36,7 @@ func layoutOf(t *grid.Topology) uint64 {
 	}
 	h := fnv.New64a()
 	h.Write(text)
-	return h.Sum64()
+	return h.Sum64() % (1 << layoutBits)
 }
 
 // visible returns the elements of a list of keys that a user may see.
@@ -63,43 +65,53 @@ func (c *client) scan(in *invocation) bool {
 		return c.fail(in.command, "ERR invalid cursor")
 	}
 	return c.offload(in.command, func(ctx context.Context) (reply []byte, err error) {
-		err = p.persist(ctx, false, func(topology *grid.Topology) error {
-			layout := layoutOf(topology) % (1 << layoutBits)
-			group, own := int(cursor%(1<<groupBits)), cursor>>ownShift
-			if cursor>>groupBits%(1<<layoutBits) != layout || group >= len(topology.Groups) {
-				group, own = 0, 0
-			}
-			args[1] = strconv.FormatUint(own, 10)
-			page, err := p.grid.CommandAt(ctx, topology.Groups[group].Primary, args...)
-			if err != nil {
-				return err
-			}
-			if own = uint64(page.Index(0).Int()); own == 0 {
-				group++
-			}
-			next := own<<ownShift | layout<<groupBits | uint64(group)
-			if group == len(topology.Groups) {
-				now, err := p.grid.Refresh(ctx)
-				if next = 0; err != nil || layoutOf(now) != layoutOf(topology) {
-					return errors.Join(errors.New("the grid is changing"), err)
-				}
-			}
+		err = p.persist(ctx, func(topology *grid.Topology) error {
+			next, keys, err := p.scanPage(ctx, topology, cursor, args)
 			reply = resp.AppendBulk(resp.AppendArray(nil, 2), strconv.FormatUint(next, 10))
-			reply = appendList(reply, visible(a, page.Index(1)))
-			return nil
+			reply = appendList(reply, visible(a, keys))
+			return err
 		})
 		return reply, err
 	})
 }
 
+// scanPage runs SCAN on the server that a cursor stands at. It overwrites the cursor in args.
+func (p *Proxy) scanPage(ctx context.Context, topology *grid.Topology, cursor uint64, args []string) (next uint64, keys resp.Value, err error) {
+	at, own, primaries := int(cursor%(1<<groupBits)), cursor>>ownShift, primariesOf(topology)
+	var receivers []string
+	if at >= len(primaries) {
+		if receivers, err = p.receivers(ctx, topology); err != nil {
+			return 0, nil, err
+		}
+	}
+	servers := slices.Concat(primaries, receivers)
+	if cursor>>groupBits%(1<<layoutBits) != layoutOf(topology, receivers) || at >= len(servers) {
+		at, own, servers, receivers = 0, 0, primaries, nil
+	}
+	args[1] = strconv.FormatUint(own, 10)
+	page, err := p.grid.CommandAt(ctx, servers[at], args...)
+	if err != nil {
+		return 0, nil, err
+	}
+	if own = uint64(page.Index(0).Int()); own == 0 {
+		if at++; at == len(primaries) {
+			receivers, err = p.receivers(ctx, topology)
+		}
+	}
+	if at == len(primaries)+len(receivers) {
+		return 0, page.Index(1), err
+	}
+	return own<<ownShift | layoutOf(topology, receivers)<<groupBits | uint64(at), page.Index(1), err
+}
+
 func (c *client) listKeys(in *invocation) bool {
 	p, a, args := c.loop.proxy, c.account, texts(in.args)
 	return c.offload(in.command, func(ctx context.Context) ([]byte, error) {
-		replies, err := p.askAll(ctx, true, args...)
+		answers, err := p.askHolders(ctx, args...)
 		var keys []resp.Value
 		listed := map[string]bool{} // A key that is moving can be seen twice.
-		for _, reply := range replies {
-			for _, key := range visible(a, reply) {
+		for _, answer := range answers {
+			for _, key := range visible(a, answer.reply) {
 				if !listed[string(key)] {
 					keys, listed[string(key)] = append(keys, key), true
 				}
@@ -109,11 +121,21 @@ func (c *client) listKeys(in *invocation) bool {
 	})
 }
 
+// lastAnswers returns the last reply of each server that holds keys, by its address.
+func (p *Proxy) lastAnswers(ctx context.Context, command string) (map[string]resp.Value, error) {
+	answers, err := p.askHolders(ctx, command)
+	last := map[string]resp.Value{}
+	for _, answer := range answers {
+		last[answer.addr] = answer.reply
+	}
+	return last, err
+}
+
 // walk shows visit the keys that match a pattern, a page at a time, until it returns false.
-func (p *Proxy) walk(ctx context.Context, pattern string, visit func(keys resp.Value) bool) error {
-	for _, group := range p.grid.Topology().Groups {
+func (p *Proxy) walk(ctx context.Context, servers map[string]resp.Value, pattern string, visit func(keys resp.Value) bool) error {
+	for addr := range servers {
 		for cursor := ""; cursor != "0"; {
-			page, err := p.grid.CommandAt(ctx, group.Primary, "SCAN", max(cursor, "0"), "MATCH", pattern, "COUNT", "2000")
+			page, err := p.grid.CommandAt(ctx, addr, "SCAN", max(cursor, "0"), "MATCH", pattern, "COUNT", "2000")
 			if err != nil || !visit(page.Index(1)) {
 				return err
 			}
@@ -127,20 +149,20 @@ func (p *Proxy) walk(ctx context.Context, pattern string, visit func(keys resp.V
 func (c *client) countKeys(in *invocation) bool {
 	p, a, mirrored := c.loop.proxy, c.account, len(c.loop.catalog.views) > 0
 	return c.offload(in.command, func(ctx context.Context) ([]byte, error) {
-		var count int64
-		if len(a.Keys) > 0 {
-			err := p.walk(ctx, "*", func(keys resp.Value) bool { count += int64(len(visible(a, keys))); return true })
-			return resp.AppendInt(nil, count), err
-		}
-		sizes, err := p.askAll(ctx, true, "DBSIZE")
+		sizes, err := p.lastAnswers(ctx, "DBSIZE")
 		if err != nil {
 			return nil, err
+		}
+		var count int64
+		if len(a.Keys) > 0 {
+			err := p.walk(ctx, sizes, "*", func(keys resp.Value) bool { count += int64(len(visible(a, keys))); return true })
+			return resp.AppendInt(nil, count), err
 		}
 		for _, size := range sizes {
 			count += size.Int()
 		}
 		if mirrored {
-			err = p.walk(ctx, reservedPattern, func(keys resp.Value) bool { count -= int64(keys.Len()); return true })
+			err = p.walk(ctx, sizes, reservedPattern, func(keys resp.Value) bool { count -= int64(keys.Len()); return true })
 			return resp.AppendInt(nil, max(count, 0)), err
 		}
 		stored, err := p.grid.Command(ctx, grid.Slot(scriptsKey), "EXISTS", scriptsKey)
@@ -152,13 +174,10 @@ func (c *client) randomKey(in *invocation) bool {
 	p, a, null := c.loop.proxy, c.account, c.null()
 	return c.offload(in.command, func(ctx context.Context) ([]byte, error) {
 		var found []resp.Value
+		var keys map[string]resp.Value
 		for try := 0; try < randomTries && len(found) == 0; try++ {
-			var keys []resp.Value
-			if err := p.persist(ctx, false, func(topology *grid.Topology) error {
-				var errs []error
-				keys, errs = p.askEach(ctx, topology, []string{"RANDOMKEY"})
-				return errors.Join(errs...)
-			}); err != nil {
+			var err error
+			if keys, err = p.lastAnswers(ctx, "RANDOMKEY"); err != nil {
 				return nil, err
 			}
 			for _, key := range keys {
@@ -168,7 +187,7 @@ func (c *client) randomKey(in *invocation) bool {
 			}
 		}
 		if len(found) == 0 {
-			err := p.walk(ctx, "*", func(keys resp.Value) bool { found = visible(a, keys); return len(found) == 0 })
+			err := p.walk(ctx, keys, "*", func(page resp.Value) bool { found = visible(a, page); return len(found) == 0 })
 			if len(found) == 0 {
 				return null, err
 			}

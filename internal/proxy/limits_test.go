@@ -68,6 +68,7 @@ func TestLimitsOnClients(t *testing.T) {
 	s.connect().expect("-ERR max number of clients reached")
 	first.write("*2\r\n$4\r\nAUTH\r\n$20000\r\n")
 	first.expect("-ERR Protocol error: a value may have up to 16384 bytes")
+	first.Close()
 	eventually(t, "the client has gone", func() bool { return s.clients.Load() == 0 })
 	s.connect().talk("AUTH p => OK")
 }
@@ -150,6 +151,47 @@ func TestRepliesInOrderAreHeldBackToo(t *testing.T) {
 	c.send(slices.Repeat([]string{"GET k"}, 200)...)
 	s.awaitParked()
 	c.expect(slices.Repeat([]string{"x*"}, 200)...)
+}
+
+func TestAReplyPastTheLimitIsNotKept(t *testing.T) {
+	const limit = 1 << 20
+	s := serve(t, emptyGrid(t, 3, 0), Options{MaxValue: limit, MaxOutput: limit})
+	l, c, links := bareLoop(s.Proxy)
+	element := resp.AppendBulk(nil, strings.Repeat("x", 5*limit))
+	replies := slices.Concat([]byte("*4\r\n"), bytes.Repeat(element, 4), []byte(":7\r\n"))
+	l.do(func() { c.received([]byte("LRANGE b 0 -1\r\nLLEN b\r\n")) })
+	for chunk := range slices.Chunk(replies, 100_000) {
+		l.do(func() { links[0].received(chunk) })
+		if held := links[0].in.len(); held > 2*limit {
+			t.Fatalf("the link holds %d bytes", held)
+		}
+	}
+	if out := taken(c.conn); !matches("-ERR the command ran, but its reply*\r\n:7\r\n", out) {
+		t.Errorf("got %.200q", out)
+	}
+
+	subscriber, live := s.connect(), s.connect()
+	subscriber.talk("SUBSCRIBE c => [subscribe c 1]")
+	must(t, ownerOf(t, shared.Grid(t, 3, 0), "b").Run(t.Context(), "PUBLISH", "c", strings.Repeat("x", 5*limit)))
+	subscriber.expectEnd()
+	live.send("SETRANGE b 9000000 x", "GET b", "STRLEN b")
+	live.expect("9000001", "-ERR the command ran, but its reply*", "9000001")
+}
+
+func TestABlockedWriteWaitsForAReplicaThatCameMeanwhile(t *testing.T) {
+	l, c, links := bareLoop(serve(t, emptyGrid(t, 3, 0), Options{}).Proxy)
+	k, n := links[0], links[0].node
+	k.lane.shared[n.index], k.lane.spare[n] = nil, []*link{k}
+	l.do(func() { c.received([]byte("BLPOP b 0\r\n")) })
+	n.replicas = 1
+	l.do(func() { k.received([]byte("*2\r\n+b\r\n+job\r\n+OK\r\n:1\r\n:0\r\n")) })
+	if out := taken(c.conn); len(out) > 0 {
+		t.Fatalf("got %q before the replica had it", out)
+	}
+	l.do(func() { k.received([]byte("+OK\r\n:1\r\n:1\r\n")) })
+	if out := show(taken(c.conn)); out != "[b job]" {
+		t.Errorf("got %q", out)
+	}
 }
 
 func TestAnEndlessPipelineIsSlowedDown(t *testing.T) {
@@ -248,7 +290,9 @@ func roundTrip(l *loop, c *client, links []*link, pipeline, replies []byte, repl
 }
 
 func TestTheCommonPathAllocatesNothing(t *testing.T) {
-	l, c, links := bareLoop(serve(t, emptyGrid(t, 3, 0), Options{Views: []string{"k"}}).Proxy)
+	s := serve(t, emptyGrid(t, 3, 0), Options{Views: []string{"k"}})
+	s.shutDown() // Or what its goroutines allocate would be counted.
+	l, c, links := bareLoop(s.Proxy)
 	for command, reply := range map[string]string{"GET key%d": "$1\r\nx\r\n", "SET key%d v": "+OK\r\n", "MGET a%d b c": "*1\r\n$1\r\nx\r\n"} {
 		var pipeline []byte
 		for i := range 30 {

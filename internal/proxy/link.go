@@ -72,6 +72,8 @@ type link struct {
 
 	in      buffer
 	scanner resp.Scanner
+	// excess is set while a reply that no client may have is passed over.
+	excess *resp.Skipper
 	// skipped counts the replies passed over for the present call, and refusal is their first error.
 	skipped int32
 	refusal resp.Value
@@ -79,6 +81,8 @@ type link struct {
 	// borrower has the link to itself. If lent is false, the link returns to its lane once answered.
 	borrower *client
 	lent     bool
+	// spent says that the link is no longer set up as its lane's are.
+	spent bool
 	// blocking says that the server may rightly stay silent.
 	blocking bool
 	// feed says that the link carries the borrower's subscriptions.
@@ -133,8 +137,9 @@ func (k *link) startRound() {
 		if !k.node.primary {
 			k.waitingFor = max(k.waitingFor, k.replicas)
 		}
+		// The group may have replicas by the time that a blocking command takes effect.
 		holding := k.head < k.answered
-		if k.waiting = k.waitingFor > 0 || holding; k.waiting {
+		if k.waiting = k.waitingFor > 0 || holding || k.blocking && k.loop.topology.Cluster; k.waiting {
 			k.enqueueWait()
 		}
 	}
@@ -164,7 +169,10 @@ func (k *link) received(p []byte) {
 		p = k.in.bytes()
 	}
 	used := 0
-	for used < len(p) && !k.closed {
+	if buffered || k.excess != nil {
+		used = k.passOver(p)
+	}
+	for used < len(p) && !k.closed && k.excess == nil {
 		n, err := k.scanner.Scan(p[used:])
 		if err != nil {
 			k.ended(err)
@@ -187,6 +195,34 @@ func (k *link) received(p []byte) {
 	if k.borrower != nil && len(k.calls) == 0 {
 		k.borrower.linkAnswered(k)
 	}
+}
+
+// passOver drops the reply at the start of p as it arrives, once it has outgrown the limit on output.
+// It returns how much of p it has dropped.
+func (k *link) passOver(p []byte) int {
+	limit := 2 * k.loop.options.MaxOutput
+	if k.excess == nil {
+		if len(p) <= limit {
+			return 0
+		}
+		// Only the first reply counts, and it may have ended within the limit.
+		probe := k.scanner
+		if n, err := probe.Scan(p); n > 0 || err != nil {
+			return 0
+		}
+		k.excess, k.scanner = new(resp.Skipper), resp.Scanner{}
+	}
+	n, done, err := k.excess.Skip(p)
+	switch {
+	case err != nil:
+		k.ended(err)
+	case k.feed:
+		k.borrower.dropSubscriber()
+	case done:
+		k.excess = nil
+		k.answer(tooLarge(limit))
+	}
+	return n
 }
 
 func (k *link) answer(reply resp.Value) {
@@ -232,10 +268,10 @@ func (k *link) waited(reply resp.Value) {
 	switch count := int(reply.Int()); {
 	case reply.IsError():
 		k.release(fmt.Sprintf("%s could not wait for its replicas", k.node.addr))
-	case count >= k.waitingFor:
+	case count >= max(k.waitingFor, k.node.replicas):
 		k.release("")
 	case k.node.retired || k.loop.now-k.heldSince >= k.loop.options.FailoverWait:
-		k.release(fmt.Sprintf("%d of the %d replicas of %s confirmed it", count, k.waitingFor, k.node.addr))
+		k.release(fmt.Sprintf("%d of the %d replicas of %s confirmed it", count, max(k.waitingFor, k.node.replicas), k.node.addr))
 	default:
 		k.loop.proxy.suspectTopology()
 		k.unconfirmed = true
@@ -307,6 +343,10 @@ func (k *link) close() {
 
 // giveBack makes a borrowed link a spare one.
 func (k *link) giveBack() {
+	if k.spent {
+		k.close()
+		return
+	}
 	k.borrower, k.lent = nil, false
 	k.lane.spare[k.node] = append(k.lane.spare[k.node], k)
 }

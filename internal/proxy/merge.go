@@ -13,6 +13,8 @@ const (
 	unmerged merge = iota
 	// marking is for the marks that a read of a view is checked against.
 	marking
+	// confining is for the login that a watching link needs before a script.
+	confining
 	// unwrapping takes a script's reply out of the transaction that it ran in.
 	unwrapping
 	listing

@@ -47,31 +47,29 @@ func texts(args [][]byte) []string {
 	return copies
 }
 
-// askEach sends a command once to every primary, and returns their replies and errors.
-func (p *Proxy) askEach(ctx context.Context, topology *grid.Topology, args []string) ([]resp.Value, []error) {
-	replies, errs := make([]resp.Value, len(topology.Groups)), make([]error, len(topology.Groups))
+// askEach sends a command once to each server, and returns their replies and errors.
+func (p *Proxy) askEach(ctx context.Context, addrs, args []string) ([]resp.Value, []error) {
+	replies, errs := make([]resp.Value, len(addrs)), make([]error, len(addrs))
 	var asking sync.WaitGroup
-	for i, group := range topology.Groups {
-		asking.Go(func() { replies[i], errs[i] = p.grid.CommandAt(ctx, group.Primary, args...) })
+	for i, addr := range addrs {
+		asking.Go(func() { replies[i], errs[i] = p.grid.CommandAt(ctx, addr, args...) })
 	}
 	asking.Wait()
 	return replies, errs
 }
 
 // askAll returns every group's reply to a command that is safe to repeat, or else an error.
-// verify is as for persist.
-func (p *Proxy) askAll(ctx context.Context, verify bool, args ...string) (replies []resp.Value, err error) {
-	err = p.persist(ctx, verify, func(topology *grid.Topology) error {
+func (p *Proxy) askAll(ctx context.Context, args ...string) (replies []resp.Value, err error) {
+	err = p.persist(ctx, func(topology *grid.Topology) error {
 		var errs []error
-		replies, errs = p.askEach(ctx, topology, args)
+		replies, errs = p.askEach(ctx, primariesOf(topology), args)
 		return errors.Join(errs...)
 	})
 	return replies, err
 }
 
-// persist repeats an attempt through a failover. A command without keys is never redirected, so if
-// verify is set, an attempt also counts only if the topology is still the same after it.
-func (p *Proxy) persist(ctx context.Context, verify bool, attempt func(*grid.Topology) error) error {
+// persist repeats an attempt through a failover.
+func (p *Proxy) persist(ctx context.Context, attempt func(*grid.Topology) error) error {
 	patience, cancel := context.WithTimeout(ctx, p.options.FailoverWait)
 	defer cancel()
 	for {
@@ -82,12 +80,6 @@ func (p *Proxy) persist(ctx context.Context, verify bool, attempt func(*grid.Top
 				return refusal
 			}
 			err = errors.New(string(refusal))
-		}
-		if err == nil && verify {
-			var now *grid.Topology
-			if now, err = p.grid.Refresh(ctx); err == nil && layoutOf(now) != layoutOf(topology) {
-				err = errors.New("the grid is changing")
-			}
 		}
 		if err == nil {
 			return nil

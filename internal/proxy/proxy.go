@@ -60,7 +60,8 @@ type Proxy struct {
 // for plain TCP, and closes it if it fails. Otherwise Serve must be called, to release what New takes.
 func New(ctx context.Context, listener net.Listener, options Options) (*Proxy, error) {
 	p := &Proxy{options: options.withDefaults(), listener: listener, started: time.Now(), stale: make(chan struct{}, 1)}
-	p.accounts, p.directory.absences = newAccounts(options.Users), map[string]int{}
+	p.accounts = newAccounts(options.Users)
+	p.directory = directory{absences: map[string]int{}, confinements: map[string]*confinement{}}
 	var err error
 	if p.grid, err = grid.Connect(ctx, options.Grid); err != nil {
 		_ = listener.Close()

@@ -72,13 +72,11 @@ type lane struct {
 	shared []*link
 	// spare holds links that are free to be borrowed.
 	spare map[*node][]*link
-	// marks has, for each slot of a view, until when its mark counts as good.
-	marks map[*servedView]*[grid.Slots]coarseTime
 }
 
 func (l *loop) lane(key laneKey) *lane {
 	if l.lanes[key] == nil {
-		l.lanes[key] = &lane{laneKey: key, spare: map[*node][]*link{}, marks: map[*servedView]*[grid.Slots]coarseTime{}}
+		l.lanes[key] = &lane{laneKey: key, spare: map[*node][]*link{}}
 	}
 	return l.lanes[key]
 }
@@ -131,7 +129,6 @@ func (l *loop) adopt(topology *grid.Topology) {
 			l.plain[i][effect] = l.lane(laneKey{kind: kind, proto: 2 + i})
 		}
 	}
-	l.forgetMarks()
 	for c := range l.clients {
 		if c.subscriber != nil {
 			c.subscriber.stale = true

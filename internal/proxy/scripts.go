@@ -86,6 +86,8 @@ func (c *client) script(in *invocation) bool {
 	cmd, l, p := in.command, c.loop, c.loop.proxy
 	keys, t, refusal := c.aim(in, reading)
 	switch {
+	case c.marksRead && c.veto != nil:
+		return c.reply(cmd, nil)
 	case refusal != "":
 		return c.refuse(cmd, refusal)
 	case t.slot == anySlot:
@@ -132,7 +134,7 @@ func (c *client) script(in *invocation) bool {
 		c.marksRead, c.lane, c.epoch = true, c.laneFor(notifying), l.epoch
 		c.readMarks(keys)
 	}
-	if t.views && !c.idle() || !c.join(c.confinedLane(), t, e) {
+	if t.views && !c.idle() || !c.join(c.confinedLane(t.views), t, e) {
 		return c.stall()
 	}
 	r, i := c.begin(cmd, t.slot)
@@ -158,7 +160,7 @@ func (c *client) scriptLoad(in *invocation) bool {
 	p, body := c.loop.proxy, string(in.args[2])
 	stored := !c.account.ReadOnly
 	return c.offload(in.command, func(ctx context.Context) ([]byte, error) {
-		replies, err := p.askAll(ctx, false, "SCRIPT", "LOAD", body)
+		replies, err := p.askAll(ctx, "SCRIPT", "LOAD", body)
 		if err != nil {
 			return nil, err
 		}
@@ -175,7 +177,7 @@ func (c *client) scriptLoad(in *invocation) bool {
 func (c *client) scriptExists(in *invocation) bool {
 	p, args := c.loop.proxy, texts(in.args)
 	return c.offload(in.command, func(ctx context.Context) ([]byte, error) {
-		replies, err := p.askAll(ctx, false, args...)
+		replies, err := p.askAll(ctx, args...)
 		if err != nil {
 			return nil, err
 		}
@@ -208,7 +210,7 @@ func (c *client) scriptExists(in *invocation) bool {
 func (c *client) scriptFlush(in *invocation) bool {
 	p, args := c.loop.proxy, texts(in.args)
 	return c.offload(in.command, func(ctx context.Context) ([]byte, error) {
-		_, err := p.askAll(ctx, false, args...)
+		_, err := p.askAll(ctx, args...)
 		if err == nil {
 			_, err = p.grid.Command(ctx, grid.Slot(scriptsKey), "DEL", scriptsKey)
 			p.scripts.forget()
@@ -221,7 +223,7 @@ func (c *client) scriptFlush(in *invocation) bool {
 func (c *client) killScripts(in *invocation) bool {
 	p, args := c.loop.proxy, texts(in.args)
 	return c.offload(in.command, func(ctx context.Context) ([]byte, error) {
-		_, errs := p.askEach(ctx, p.grid.Topology(), args)
+		_, errs := p.askEach(ctx, primariesOf(p.grid.Topology()), args)
 		worst := errs[0]
 		for _, err := range errs {
 			if err == nil {

@@ -119,8 +119,7 @@ func (c *client) replied(k *link, i int, frame []byte, reply resp.Value) bool {
 		}
 	}
 	if limit := 2 * l.options.MaxOutput; len(reply) > smallReply && buffered+len(reply) > limit {
-		reply = resp.AppendError(nil, fmt.Sprintf("ERR the command ran, but its reply would take this "+
-			"connection's unread output past %d bytes; ask for less at a time", limit))
+		reply = tooLarge(limit)
 	}
 	if k.waiting {
 		c.hold(r, reply)
@@ -154,6 +153,11 @@ func (c *client) lost(n *node, i int, frame []byte, sent bool, reason string) {
 		return
 	}
 	c.park(i, frame, setback{reason: reason})
+}
+
+func tooLarge(limit int) []byte {
+	return resp.AppendError(nil, fmt.Sprintf("ERR the command ran, but its reply would take this "+
+		"connection's unread output past %d bytes; ask for less at a time", limit))
 }
 
 const unknownCode = "UNKNOWN"

@@ -32,8 +32,9 @@ func TestHandshakesStayWithTheirClient(t *testing.T) {
 		AUTH open => OK
 		CLIENT GETNAME => nil
 		CLIENT LIST => *name=app*
-		INFO => *redis_mode:standalone*loading:0*role:master*cluster_enabled:0*db0:keys=1,*
 		COMMAND INFO get => [[get 2 *`)
+	// INFO leaves out what the servers are slow to tell.
+	awaitReply(old, "INFO", "*redis_mode:standalone*loading:0*role:master*cluster_enabled:0*db0:keys=1,*")
 	if got := string(modern.do("HGETALL", "h")[:1]) + string(old.do("HGETALL", "h")[:1]); got != "%*" {
 		t.Errorf("the replies' types are %q", got)
 	}
@@ -103,7 +104,9 @@ func TestWatchSeesOtherClientsWrites(t *testing.T) {
 	// The link that was given back must not still watch k.
 	other.send("SET k 3", "WATCH j", "MULTI", "EVAL return(1) 1 j", "EXEC", "WATCH k")
 	other.expect("OK", "OK", "OK", "QUEUED", "[1]", "OK")
-	must(t, ownerOf(t, shared.Grid(t, 2, 1), "k").Run(t.Context(), "CLIENT", "KILL", "USER", s.loops[0].catalog.confinements[0].name))
+	var id int64
+	s.anyLink(func(k *link) bool { id = k.serverID; return k.lent })
+	must(t, ownerOf(t, shared.Grid(t, 2, 1), "k").Run(t.Context(), "CLIENT", "KILL", "ID", strconv.FormatInt(id, 10)))
 	eventually(t, "the watch is lost", func() bool { return s.anyClient(func(c *client) bool { return c.tx.broken }) })
 	other.send("MULTI", "SET k 4", "EXEC", "GET k")
 	other.expect("OK", "QUEUED", "nil", "3")

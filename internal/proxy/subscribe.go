@@ -195,8 +195,7 @@ func (c *client) pushed(k *link, push resp.Value) {
 		return
 	}
 	if c.unread()+len(s.confirmation)+len(push) > c.loop.options.MaxOutput {
-		c.loop.options.Log.Warn("closing a subscriber that cannot keep up", "addr", c.addr)
-		c.close()
+		c.dropSubscriber()
 		return
 	}
 	dst := &c.out
@@ -208,6 +207,12 @@ func (c *client) pushed(k *link, push resp.Value) {
 		(*dst)[from] = '*'
 	}
 	c.wake()
+}
+
+// dropSubscriber closes a client that would otherwise miss a message unawares.
+func (c *client) dropSubscriber() {
+	c.loop.options.Log.Warn("closing a subscriber that cannot keep up", "addr", c.addr)
+	c.close()
 }
 
 func (c *client) unsubscribeAll() {

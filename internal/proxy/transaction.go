@@ -22,8 +22,8 @@ type transaction struct {
 	frames []byte
 	count  int32
 	effect effect
-	// scripted says that it has a script.
-	scripted bool
+	// scripted says that it has a script, and confined that link has been logged in for that.
+	scripted, confined bool
 	// views lists the views that it reads, and invalidations is what a tracking client is then told.
 	views         []string
 	invalidations []byte
@@ -117,7 +117,7 @@ func (c *client) exec(in *invocation) bool {
 	case tx.spoiled:
 		c.endTransaction()
 		return c.fail(cmd, "EXECABORT Transaction discarded because of previous errors.")
-	case tx.watching && (tx.broken || tx.link == nil || tx.link.node != c.loop.owner(tx.slot) || tx.link.lane != c.confinedLane()):
+	case tx.watching && (tx.broken || tx.link == nil || tx.link.node != c.loop.owner(tx.slot) || tx.link.lane != c.watchLane()):
 		c.endTransaction()
 		return c.reply(cmd, c.nullArray())
 	}
@@ -126,8 +126,10 @@ func (c *client) exec(in *invocation) bool {
 		t.keys++
 	}
 	ln := c.laneFor(max(tx.effect, notifying))
-	if tx.scripted || tx.watching {
-		ln = c.confinedLane()
+	if tx.watching {
+		ln = tx.link.lane
+	} else if tx.scripted {
+		ln = c.confinedLane(t.views)
 	}
 	// A transaction may write, so its marks must be known before it is sent.
 	if t.views && !c.marksRead {
@@ -135,9 +137,12 @@ func (c *client) exec(in *invocation) bool {
 			return c.stall()
 		}
 	}
-	if t.views && c.veto != nil {
+	if c.veto != nil && c.idle() {
 		c.endTransaction()
 		return c.reply(cmd, nil)
+	}
+	if tx.watching && tx.scripted && !tx.confined {
+		return c.confineWatch(t)
 	}
 	if !c.join(ln, t, tx.effect) {
 		return false
@@ -173,6 +178,9 @@ func (c *client) readTransactionMarks() bool {
 // endTransaction forgets the commands and the watches.
 func (c *client) endTransaction() {
 	tx := &c.tx
+	if tx.link != nil && tx.confined {
+		tx.link.spent = true
+	}
 	if k := tx.link; k != nil && tx.watching {
 		k.tell("UNWATCH")
 		k.giveBack()
@@ -200,7 +208,9 @@ func (c *client) unwatch(in *invocation) bool {
 	return c.reply(in.command, okReply)
 }
 
-// watch borrows a confined link, since the transaction to come may have a script.
+// watchLane has the links that clients borrow to watch keys.
+func (c *client) watchLane() *lane { return c.loop.lane(laneKey{kind: writeLane, proto: c.proto}) }
+
 func (c *client) watch(in *invocation) bool {
 	cmd := in.command
 	if c.tx.open {
@@ -216,7 +226,7 @@ func (c *client) watch(in *invocation) bool {
 	if !c.tx.bind(keys, t) {
 		return c.fail(cmd, crossSlot)
 	}
-	c.join(c.confinedLane(), t, reading)
+	c.join(c.watchLane(), t, reading)
 	r, i := c.begin(cmd, t.slot)
 	r.via, c.stalled, c.tx.watching = viaWatch, true, true
 	c.send(i, in.frame)

@@ -13,18 +13,9 @@ import (
 	"github.com/sidingdb/siding/internal/view"
 )
 
-const (
-	// markLife is how long a good mark is believed.
-	markLife = time.Second
-	// forgetAfter is how long a view that has left the directory stays guarded. The directory may
-	// have been lost with the view's rows, in which case the mirror soon writes it again.
-	forgetAfter = time.Minute
-)
-
-// A coarseTime is a loop's time in units of 67 ms, rounded down.
-type coarseTime uint32
-
-func coarse(t time.Duration) coarseTime { return coarseTime(t >> 26) }
+// forgetAfter is how long a view that has left the directory stays guarded. The directory may have
+// been lost with the view's rows, in which case the mirror soon writes it again.
+const forgetAfter = time.Minute
 
 // A servedView is what the proxy needs to know of a view. It never changes.
 type servedView struct {
@@ -32,6 +23,8 @@ type servedView struct {
 	// sources is empty if no slot can be read.
 	sources []string
 	ready   bool
+	// markField is encoded as an argument.
+	markField []byte
 }
 
 func (v *servedView) incomplete() string {
@@ -43,8 +36,8 @@ type catalog struct {
 	views map[string]*servedView
 	// initials has the first bytes of keys that may be Siding's own or a view's.
 	initials [256]bool
-	// confinements is parallel to the proxy's accounts.
-	confinements []*confinement
+	// Both are parallel to the proxy's accounts. Only viewing may read views.
+	confinements, viewing []*confinement
 }
 
 func (cat *catalog) viewOf(key []byte) *servedView {
@@ -59,6 +52,8 @@ type directory struct {
 	catalog *catalog
 	// absences counts, for each view that has been listed, the readings since that have not.
 	absences map[string]int
+	// confinements has those made so far, by name, so that equal ones share their lanes.
+	confinements map[string]*confinement
 }
 
 // readViews brings the catalog up to date, and reports whether that changed it.
@@ -77,7 +72,7 @@ func (p *Proxy) readViews(ctx context.Context) (bool, error) {
 		views[name] = &servedView{name: name}
 	}
 	for _, descriptor := range descriptors {
-		v := &servedView{name: descriptor.Name}
+		v := &servedView{name: descriptor.Name, markField: resp.AppendBulk(nil, view.MarkField(descriptor.Name))}
 		if descriptor.Layout != "" {
 			v.layout, v.sources, v.ready = descriptor.Layout, descriptor.Sources, descriptor.State == view.Ready
 		}
@@ -93,20 +88,23 @@ func (p *Proxy) readViews(ctx context.Context) (bool, error) {
 	for name := range views {
 		d.catalog.initials[view.RowPrefix(name)[0]] = true
 	}
+	confine := func(a *account, viewing bool) *confinement {
+		made := newConfinement(a, views, viewing, p.options.Grid.Password)
+		if d.confinements[made.name] == nil {
+			d.confinements[made.name] = made
+		}
+		return d.confinements[made.name]
+	}
 	for _, a := range p.accounts {
-		d.catalog.confinements = append(d.catalog.confinements, newConfinement(a, views, p.options.Grid.Password))
+		d.catalog.confinements = append(d.catalog.confinements, confine(a, false))
+		d.catalog.viewing = append(d.catalog.viewing, confine(a, true))
 	}
 	return true, nil
 }
 
-func (l *loop) forgetMarks() {
-	for _, ln := range l.lanes {
-		clear(ln.marks)
-	}
-}
-
-// readMarks puts ahead of a read the reading of those of its views' marks that are not known to be
-// good. They travel with it on its link, so they cost no round trip.
+// readMarks puts the reading of its views' marks ahead of a read. They travel with it on its link, so
+// they cost no round trip. None is remembered: a server can lose its keys at any moment, and a row
+// that is lost looks like one that never was.
 func (c *client) readMarks(keys [][]byte) {
 	for i, key := range keys {
 		if v := c.loop.catalog.viewOf(key); v != nil {
@@ -117,11 +115,9 @@ func (c *client) readMarks(keys [][]byte) {
 
 func (c *client) readMark(v *servedView, slot int) {
 	l := c.loop
-	if good := c.lane.marks[v]; good != nil && coarse(l.now) < good[slot] {
-		return
-	}
 	for at, source := range v.sources {
-		l.answer = resp.AppendCommand(l.answer[:0], "HGET", view.SlotKey(grid.Tag(slot), source), view.MarkField(v.name))
+		l.answer = resp.AppendBulk(resp.AppendArray(l.answer[:0], 3), "HGET")
+		l.answer = append(resp.AppendBulk(l.answer, view.SlotKey(grid.Tag(slot), source)), v.markField...)
 		r, i := c.begin(nil, slot)
 		r.view, r.merge, r.more = v, marking, at < len(v.sources)-1
 		c.send(i, l.answer)
@@ -130,7 +126,7 @@ func (c *client) readMark(v *servedView, slot int) {
 
 // checkMarks vetoes the next reply unless the marks of a slot, one for each source, are good.
 func (c *client) checkMarks(marks []request) {
-	v, direct := marks[0].view, true
+	v := marks[0].view
 	for i := range marks {
 		reply := c.heldReply(&marks[i])
 		if reply.IsError() {
@@ -141,13 +137,5 @@ func (c *client) checkMarks(marks []request) {
 			c.veto = resp.AppendError(nil, v.incomplete())
 			return
 		}
-		direct = direct && marks[i].retry == nil
-	}
-	// A mark vouches only for the server that the lane reads from.
-	if direct && c.epoch == c.loop.epoch {
-		if c.lane.marks[v] == nil {
-			c.lane.marks[v] = new([grid.Slots]coarseTime)
-		}
-		c.lane.marks[v][marks[0].slot] = coarse(marks[0].start + markLife)
 	}
 }

@@ -90,6 +90,22 @@ func FuzzParseInt(f *testing.F) {
 	})
 }
 
+// skipped gives a Skipper one more byte at a time, and returns where it finds the frame's end.
+func skipped(t *testing.T, data []byte) (end int) {
+	t.Helper()
+	var s Skipper
+	for i := range len(data) + 1 {
+		n, done, err := s.Skip(data[end:i])
+		if err != nil {
+			t.Fatal(err)
+		}
+		if end += n; done {
+			return end
+		}
+	}
+	return 0
+}
+
 // FuzzScanner checks that the verdict does not depend on how the bytes arrive, and that whatever the
 // scanner accepts can be read.
 func FuzzScanner(f *testing.F) {
@@ -97,6 +113,8 @@ func FuzzScanner(f *testing.F) {
 		f.Add([]byte(frame))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
+		// Byte by byte, a long line takes time by the square of its length.
+		data = data[:min(len(data), 2000)]
 		want, wantErr := new(Scanner).Scan(data)
 		var s Scanner
 		var got int
@@ -106,6 +124,9 @@ func FuzzScanner(f *testing.F) {
 		}
 		if got != want || !errors.Is(err, wantErr) {
 			t.Fatalf("byte by byte %d, %v; at once %d, %v", got, err, want, wantErr)
+		}
+		if want > 0 && skipped(t, data) != want {
+			t.Fatalf("a Skipper passes over %d bytes of %d", skipped(t, data), want)
 		}
 		v, count := Value(data[:want]), 0
 		for element := range v.Elements() {
