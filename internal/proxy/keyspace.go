@@ -2,8 +2,8 @@ package proxy
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/binary"
-	"hash/fnv"
 	"math/rand/v2"
 	"slices"
 	"strconv"
@@ -13,20 +13,20 @@ import (
 	"github.com/sidingdb/siding/internal/resp"
 )
 
-// A cursor of SCAN holds, from its low bits up: the server's place among the primaries and then the
-// receivers, a digest of the layout, and the server's own cursor.
-// Servers' cursors are below the size of their tables times the number of slots.
+// A cursor of SCAN has a server's own cursor above placeBits bits that say which server: a digest of the
+// layout, plus the server's place among the primaries and then the receivers. Under another layout that
+// is no server's place, bar a chance of a few in a million. With more bits, cursors would outgrow the
+// 53 that some clients can hold.
 const (
-	groupBits  = 10
-	layoutBits = 10
-	ownShift   = groupBits + layoutBits
+	placeBits  = 20
+	mostPlaces = 1 << 12
 )
 
 // randomTries is how often RANDOMKEY asks the servers before it looks through their keys, which may
 // be nearly all hidden.
 const randomTries = 8
 
-// layoutOf digests which primary owns each slot, and the receivers.
+// layoutOf digests which primary owns each slot, and the receivers. It is never 0, which ends a scan.
 func layoutOf(t *grid.Topology, receivers []string) uint64 {
 	text := []byte(strings.Join(receivers, " "))
 	for slot := range grid.Slots {
@@ -34,9 +34,8 @@ func layoutOf(t *grid.Topology, receivers []string) uint64 {
 			text = append(binary.AppendUvarint(text, uint64(slot)), t.Groups[t.Owner(slot)].Primary...)
 		}
 	}
-	h := fnv.New64a()
-	h.Write(text)
-	return h.Sum64() % (1 << layoutBits)
+	sum := sha256.Sum256(text)
+	return 1 + binary.BigEndian.Uint64(sum[:])%(1<<placeBits-mostPlaces)
 }
 
 // visible returns the elements of a list of keys that a user may see.
@@ -77,16 +76,18 @@ func (c *client) scan(in *invocation) bool {
 
 // scanPage runs SCAN on the server that a cursor stands at. It overwrites the cursor in args.
 func (p *Proxy) scanPage(ctx context.Context, topology *grid.Topology, cursor uint64, args []string) (next uint64, keys resp.Value, err error) {
-	at, own, primaries := int(cursor%(1<<groupBits)), cursor>>ownShift, primariesOf(topology)
+	place, own, primaries := cursor%(1<<placeBits), cursor>>placeBits, primariesOf(topology)
 	var receivers []string
-	if at >= len(primaries) {
+	at := int(place - layoutOf(topology, nil))
+	if cursor != 0 && (at < 0 || at >= len(primaries)) {
 		if receivers, err = p.receivers(ctx, topology); err != nil {
 			return 0, nil, err
 		}
+		at = int(place - layoutOf(topology, receivers))
 	}
 	servers := slices.Concat(primaries, receivers)
-	if cursor>>groupBits%(1<<layoutBits) != layoutOf(topology, receivers) || at >= len(servers) {
-		at, own, servers, receivers = 0, 0, primaries, nil
+	if at < 0 || at >= len(servers) {
+		at, own, receivers = 0, 0, nil
 	}
 	args[1] = strconv.FormatUint(own, 10)
 	page, err := p.grid.CommandAt(ctx, servers[at], args...)
@@ -101,7 +102,7 @@ func (p *Proxy) scanPage(ctx context.Context, topology *grid.Topology, cursor ui
 	if at == len(primaries)+len(receivers) {
 		return 0, page.Index(1), err
 	}
-	return own<<ownShift | layoutOf(topology, receivers)<<groupBits | uint64(at), page.Index(1), err
+	return own<<placeBits + layoutOf(topology, receivers) + uint64(at), page.Index(1), err
 }
 
 func (c *client) listKeys(in *invocation) bool {
