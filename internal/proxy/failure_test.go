@@ -260,6 +260,30 @@ func TestWritesWaitForReplicasAndReadsDoNot(t *testing.T) {
 	writer.expect("1", "2")
 }
 
+func TestWritesDoNotWaitForAReplicasFirstCopy(t *testing.T) {
+	t.Parallel()
+	// The replica is never declared failed, which would end the wait too.
+	g := stacktest.Grid(t, stack.GridConfig{Groups: 1, Replicas: 1, Settings: map[string]string{"cluster-node-timeout": "600000"}})
+	ctx, primary := t.Context(), ownerOf(t, g, "k")
+	s, replica := serve(t, g, Options{}), replicaOf(t, g, primary)
+	must(t, primary.Run(ctx, "CONFIG", "SET", "repl-diskless-sync", "yes", "repl-diskless-sync-delay", "3600"))
+	must(t, replica.RestartEmpty(ctx))
+	c := s.connect()
+	c.talk("INCR k => 1")
+
+	must(t, replica.Run(ctx, "CONFIG", "SET", "cluster-replica-validity-factor", "0"))
+	awaitReply(c, "WAIT 1 0", "1")
+	must(t, replica.Run(ctx, "CONFIG", "SET", "cluster-replica-validity-factor", "10"))
+	c.talk("INCR k => 2")
+
+	must(t, primary.Run(ctx, "CONFIG", "SET", "repl-diskless-sync-delay", "0"))
+	eventually(t, "the replica has its copy", func() bool {
+		info, _ := replica.Fields(ctx, "INFO", "replication")
+		return info["master_link_status"] == "up"
+	})
+	awaitReply(c, "WAIT 1 0", "1")
+}
+
 func TestReadsFromReplicasFallBackToThePrimary(t *testing.T) {
 	t.Parallel()
 	g := stacktest.Grid(t, stack.GridConfig{Groups: 1, Replicas: 1})

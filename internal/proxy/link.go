@@ -274,6 +274,7 @@ func (k *link) waited(reply resp.Value) {
 		k.release(fmt.Sprintf("%d of the %d replicas of %s confirmed it", count, max(k.waitingFor, k.node.replicas), k.node.addr))
 	default:
 		k.loop.proxy.suspectTopology()
+		signal(k.loop.proxy.lagging)
 		k.unconfirmed = true
 	}
 }

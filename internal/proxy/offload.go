@@ -92,17 +92,19 @@ func (p *Proxy) persist(ctx context.Context, attempt func(*grid.Topology) error)
 
 // durably runs a write through the grid client, and then waits for the replicas of every group.
 func (p *Proxy) durably(ctx context.Context, write func() error) error {
+	newcomers := p.findNewcomers()
 	disconnects := p.grid.Disconnects()
 	if err := write(); err != nil || p.options.SkipReplicaWait {
 		return err
 	}
 	timeout := strconv.FormatInt(p.options.FailoverWait.Milliseconds(), 10)
 	for _, group := range p.grid.Topology().Groups {
-		if len(group.Replicas) == 0 {
+		replicas := electable(group, newcomers)
+		if replicas == 0 {
 			continue
 		}
-		count, err := p.grid.CommandAt(ctx, group.Primary, "WAIT", strconv.Itoa(len(group.Replicas)), timeout)
-		if err != nil || count.Int() < int64(len(group.Replicas)) || p.grid.Disconnects() != disconnects {
+		count, err := p.grid.CommandAt(ctx, group.Primary, "WAIT", strconv.Itoa(replicas), timeout)
+		if err != nil || count.Int() < int64(replicas) || p.grid.Disconnects() != disconnects {
 			return unknownError(fmt.Sprintf("the replicas of %s did not confirm it", group.Primary))
 		}
 	}

@@ -40,8 +40,8 @@ type Proxy struct {
 	life  context.Context
 	end   context.CancelFunc
 	tasks sync.WaitGroup
-	// stale asks for the topology to be read again soon.
-	stale chan struct{}
+	// stale asks for the topology to be read again soon, and lagging for a look at the replicas.
+	stale, lagging chan struct{}
 
 	directory directory
 	scripts   scriptCache
@@ -59,7 +59,8 @@ type Proxy struct {
 // New reads the grid's topology, commands and views. ctx bounds only that. It takes over a listener
 // for plain TCP, and closes it if it fails. Otherwise Serve must be called, to release what New takes.
 func New(ctx context.Context, listener net.Listener, options Options) (*Proxy, error) {
-	p := &Proxy{options: options.withDefaults(), listener: listener, started: time.Now(), stale: make(chan struct{}, 1)}
+	p := &Proxy{options: options.withDefaults(), listener: listener, started: time.Now()}
+	p.stale, p.lagging = make(chan struct{}, 1), make(chan struct{}, 1)
 	p.accounts = newAccounts(options.Users)
 	p.directory = directory{absences: map[string]int{}, confinements: map[string]*confinement{}}
 	var err error
@@ -101,6 +102,7 @@ func (p *Proxy) start(ctx context.Context) error {
 	}
 	p.tasks.Go(p.watchTopology)
 	p.tasks.Go(p.watchViews)
+	p.tasks.Go(p.watchNewcomers)
 	p.tasks.Go(p.returnMemory)
 	if p.options.Metrics != nil {
 		return p.options.Metrics.Register(collector{p})

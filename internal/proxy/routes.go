@@ -21,6 +21,8 @@ type routes struct {
 	epoch int
 	// primaries is parallel to topology.Groups.
 	primaries []*node
+	// newcomers are the replicas that writes do not wait for.
+	newcomers []string
 	// blocks has the owner of each run of blockSlots slots, or nil if it has several. Unlike the
 	// topology's table, it stays in the processor's cache.
 	blocks [grid.Slots / blockSlots]*node
@@ -107,16 +109,17 @@ func (l *loop) adopt(topology *grid.Topology) {
 	reads, writes := primaryLane, primaryLane
 	for _, group := range topology.Groups {
 		n := l.node(group.Primary)
-		n.primary, n.retired, n.replicas, n.reader = true, false, len(group.Replicas), n
+		n.primary, n.retired, n.reader = true, false, n
 		l.primaries = append(l.primaries, n)
-		if n.replicas > 0 && !l.options.SkipReplicaWait {
+		if len(group.Replicas) > 0 && !l.options.SkipReplicaWait {
 			writes = writeLane
 		}
-		if n.replicas > 0 && l.options.ReplicaReads {
-			reads, n.reader = replicaLane, l.node(group.Replicas[rand.IntN(n.replicas)])
+		if len(group.Replicas) > 0 && l.options.ReplicaReads {
+			reads, n.reader = replicaLane, l.node(group.Replicas[rand.IntN(len(group.Replicas))])
 			n.reader.retired = false
 		}
 	}
+	l.countReplicas()
 	for slot := range grid.Slots {
 		if n, block := l.primaries[topology.Owner(slot)], &l.blocks[slot/blockSlots]; slot%blockSlots == 0 {
 			*block = n

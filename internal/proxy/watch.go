@@ -21,9 +21,11 @@ const (
 )
 
 // suspectTopology has the topology read again soon.
-func (p *Proxy) suspectTopology() {
+func (p *Proxy) suspectTopology() { signal(p.stale) }
+
+func signal(wanted chan<- struct{}) {
 	select {
-	case p.stale <- struct{}{}:
+	case wanted <- struct{}{}:
 	default:
 	}
 }
