@@ -13,6 +13,7 @@ import (
 	"github.com/sidingdb/siding/internal/resp"
 	"github.com/sidingdb/siding/internal/stack"
 	"github.com/sidingdb/siding/internal/stack/stacktest"
+	"github.com/sidingdb/siding/internal/view"
 )
 
 // buffered returns the bytes that the proxy's connections hold on to.
@@ -293,14 +294,18 @@ func TestTheCommonPathAllocatesNothing(t *testing.T) {
 	s := serve(t, emptyGrid(t, 3, 0), Options{Views: []string{"k"}})
 	s.shutDown() // Or what its goroutines allocate would be counted.
 	l, c, links := bareLoop(s.Proxy)
-	for command, reply := range map[string]string{"GET key%d": "$1\r\nx\r\n", "SET key%d v": "+OK\r\n", "MGET a%d b c": "*1\r\n$1\r\nx\r\n"} {
+	const mark = "$33\r\n0123456789abcdef.0123456789abcdef\r\n"
+	l.catalog.views["k"] = newServedView(&view.Descriptor{Name: "k", Layout: "0123456789abcdef", Sources: []string{"a_source_with_a_long_name"}})
+	for command, reply := range map[string]string{
+		"GET key%d": "$1\r\nx\r\n", "SET key%d v": "+OK\r\n", "MGET a%d b c": "*1\r\n$1\r\nx\r\n", "HGET k:%d 1": mark,
+	} {
 		var pipeline []byte
 		for i := range 30 {
 			pipeline = resp.AppendCommand(pipeline, strings.Fields(fmt.Sprintf(command, i))...)
 		}
 		replies := bytes.Repeat([]byte(reply), 100)
 		if allocs := testing.AllocsPerRun(1000, func() {
-			if out := roundTrip(l, c, links, pipeline, replies, len(reply)); len(out) < 30*len(reply) {
+			if out := roundTrip(l, c, links, pipeline, replies, len(reply)); len(out) < 30*len(reply) || out[0] == '-' {
 				t.Fatalf("%s: got %q", command, out)
 			}
 		}); allocs != 0 {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/sidingdb/siding/internal/grid"
@@ -23,8 +24,25 @@ type servedView struct {
 	// sources is empty if no slot can be read.
 	sources []string
 	ready   bool
-	// markField is encoded as an argument.
-	markField []byte
+	// markField is encoded as an argument. markStart starts every mark of the layout.
+	markField, markStart []byte
+	// slotKeys has, for each source, what comes before and after the tag in the key of a slot's hash.
+	slotKeys [][2]string
+}
+
+func newServedView(d *view.Descriptor) *servedView {
+	if d.Layout == "" {
+		return &servedView{name: d.Name}
+	}
+	v := &servedView{
+		name: d.Name, layout: d.Layout, sources: d.Sources, ready: d.State == view.Ready,
+		markField: resp.AppendBulk(nil, view.MarkField(d.Name)), markStart: []byte(view.NewMark(d.Layout, "")),
+	}
+	for _, source := range d.Sources {
+		before, after, _ := strings.Cut(view.SlotKey("\x00", source), "\x00")
+		v.slotKeys = append(v.slotKeys, [2]string{before, after})
+	}
+	return v
 }
 
 func (v *servedView) incomplete() string {
@@ -72,11 +90,7 @@ func (p *Proxy) readViews(ctx context.Context) (bool, error) {
 		views[name] = &servedView{name: name}
 	}
 	for _, descriptor := range descriptors {
-		v := &servedView{name: descriptor.Name, markField: resp.AppendBulk(nil, view.MarkField(descriptor.Name))}
-		if descriptor.Layout != "" {
-			v.layout, v.sources, v.ready = descriptor.Layout, descriptor.Sources, descriptor.State == view.Ready
-		}
-		views[v.name], d.absences[v.name] = v, 0
+		views[descriptor.Name], d.absences[descriptor.Name] = newServedView(descriptor), 0
 	}
 	if d.catalog != nil && maps.EqualFunc(views, d.catalog.views, func(a, b *servedView) bool {
 		return a.layout == b.layout && a.ready == b.ready && slices.Equal(a.sources, b.sources)
@@ -115,9 +129,11 @@ func (c *client) readMarks(keys [][]byte) {
 
 func (c *client) readMark(v *servedView, slot int) {
 	l := c.loop
-	for at, source := range v.sources {
+	for at, around := range v.slotKeys {
+		var space [64]byte
+		key := append(append(append(space[:0], around[0]...), grid.Tag(slot)...), around[1]...)
 		l.answer = resp.AppendBulk(resp.AppendArray(l.answer[:0], 3), "HGET")
-		l.answer = append(resp.AppendBulk(l.answer, view.SlotKey(grid.Tag(slot), source)), v.markField...)
+		l.answer = append(resp.AppendBulk(l.answer, key), v.markField...)
 		r, i := c.begin(nil, slot)
 		r.view, r.merge, r.more = v, marking, at < len(v.sources)-1
 		c.send(i, l.answer)
@@ -133,7 +149,7 @@ func (c *client) checkMarks(marks []request) {
 			c.veto = bytes.Clone(reply)
 			return
 		}
-		if view.Mark(reply.Bytes()).Layout() != v.layout {
+		if !bytes.HasPrefix(reply.Bytes(), v.markStart) {
 			c.veto = resp.AppendError(nil, v.incomplete())
 			return
 		}
