@@ -96,6 +96,7 @@ func (b *bench) drainBacklog(ctx context.Context, rigs []*rig, size int) (table 
 		if err != nil {
 			return nil, err
 		}
+		fmt.Fprintf(os.Stderr, "  %s, %d-row transactions: %.0f beside %.0f and %.0f %s\n", r.shape.name, size, speed, receiver, roundTrips, changesASecond)
 		if err := r.finishDrain(ctx, end); err != nil {
 			return nil, err
 		}
