@@ -20,13 +20,16 @@ const askTimeout = 200 * time.Millisecond
 // It needs no lease and no coordinator: the server stays dead until this returns, which fences it,
 // and no other agent acts for it.
 func (s *gridServer) handOver(ctx context.Context, waiting func(string)) error {
+	if _, err := s.memo.recall(); err != nil {
+		return err
+	}
 	view, err := savedView(s.config.Dir)
 	me := view.Myself()
 	if err != nil || len(me.Slots) == 0 {
 		return err
 	}
-	files, _ := os.ReadDir(filepath.Join(s.config.Dir, aofDir)) // unreadable files are no files
-	v := vacancy{hasFiles: len(files) > 0, migrating: len(me.Migrating)+len(me.Importing) > 0, logged: s.logged}
+	_, err = os.Stat(filepath.Join(s.config.Dir, aofDir, manifestFile)) // without it, a server reads no other
+	v := vacancy{hasFiles: err == nil, migrating: migrating(s.seen, me), logged: s.logged.Load()}
 	var lastReason string
 	for began := time.Now(); ; {
 		v.replicas, v.waited = s.askReplicas(ctx, view), time.Since(began)

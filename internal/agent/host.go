@@ -61,6 +61,8 @@ type HostConfig struct {
 type Server struct {
 	Name string `json:"name"`
 	Addr string `json:"addr"`
+	// Member is whether its files say that it belongs to a cluster. Only a Report has it.
+	Member bool `json:"member,omitempty"`
 	Health
 }
 
@@ -132,6 +134,10 @@ func (h *Host) watchServer(a assignment, restored bool) {
 		Password: h.config.Auth.Password, TLS: h.config.TLS, Settings: serverSettings(),
 	}}
 	maps.Copy(s.config.Settings, h.config.Settings)
+	s.memo = &memoFile{path: h.memoPath(a.Name), serverDir: s.config.Dir}
+	logged, _ := s.memo.recall() // a start fails with the same error
+	s.logged.Store(logged)
+	s.stopMemo = s.memo.keep(s.logged.Load, log)
 	h.watchers[a.Name] = watch(daemon(s.config.Dir), s, log)
 }
 
@@ -193,7 +199,7 @@ func (h *Host) pickPorts(name string) (a assignment, err error) {
 			return a, err
 		}
 	}
-	for slices.ContainsFunc(h.state.Servers, func(o assignment) bool { return o.Port == a.Port || o.BusPort == a.Port }) {
+	for h.taken(a.Port) {
 		a.Port++
 	}
 	// A firewall between hosts needs to know the bus port. On loopback, any will do.
@@ -201,6 +207,23 @@ func (h *Host) pickPorts(name string) (a assignment, err error) {
 		a.BusPort, err = h.anyPort()
 	}
 	return a, err
+}
+
+// taken reports whether a new server must pass a port by. Another program there may be a server
+// with the same password, which would be taken for the new one. A local grid has a password of its
+// own, and fails on the port that its user chose.
+func (h *Host) taken(port int) bool {
+	if slices.ContainsFunc(h.state.Servers, func(o assignment) bool { return o.Port == port || o.BusPort == port }) {
+		return true
+	}
+	if h.config.Port == 0 || h.state.Local != nil && !h.state.Local.Formed {
+		return false
+	}
+	l, err := net.Listen("tcp", h.addr(assignment{Port: port}))
+	if err == nil {
+		_ = l.Close()
+	}
+	return errors.Is(err, syscall.EADDRINUSE)
 }
 
 func (h *Host) anyPort() (int, error) {
@@ -224,7 +247,7 @@ func (h *Host) removeServer(name string) error {
 	if ownsSlots(h.serverDir(name)) {
 		return fmt.Errorf("the server %s owns slots; move them or fail over first", name)
 	}
-	if err := errors.Join(w.stop(), os.RemoveAll(h.serverDir(name))); err != nil {
+	if err := errors.Join(w.stop(), h.wipe(name)); err != nil {
 		return fmt.Errorf("remove the server %s: %w", name, err)
 	}
 	h.mu.Lock()
@@ -236,6 +259,14 @@ func (h *Host) removeServer(name string) error {
 		delete(h.watchers, name)
 	}
 	return err
+}
+
+// wipe kills a server that is not being watched, and deletes its files.
+func (h *Host) wipe(name string) error {
+	if err := daemon(h.serverDir(name)).end(syscall.SIGKILL, stopGrace); err != nil {
+		return err
+	}
+	return errors.Join(os.RemoveAll(h.memoPath(name)), os.RemoveAll(h.serverDir(name)))
 }
 
 func (h *Host) watcher(name string) *watcher {

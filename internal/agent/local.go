@@ -9,7 +9,6 @@ import (
 	"os"
 	"slices"
 	"strconv"
-	"syscall"
 	"time"
 
 	"github.com/sidingdb/siding/internal/clock"
@@ -82,7 +81,7 @@ func (l *Local) discard() error {
 		return fmt.Errorf("%s holds an agent's servers; use another data directory", l.config.Dir)
 	}
 	for _, a := range l.state.Servers {
-		if err := wipe(l.serverDir(a.Name)); err != nil {
+		if err := l.wipe(a.Name); err != nil {
 			return err
 		}
 	}
@@ -192,11 +191,4 @@ func (s state) options() grid.Options {
 		options.Addrs = append(options.Addrs, loopback+":"+strconv.Itoa(a.Port))
 	}
 	return options
-}
-
-func wipe(dir string) error {
-	if err := daemon(dir).end(syscall.SIGKILL, stopGrace); err != nil {
-		return err
-	}
-	return os.RemoveAll(dir)
 }

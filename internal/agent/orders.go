@@ -6,6 +6,7 @@ import (
 	"net/http"
 
 	"github.com/sidingdb/siding/internal/admin"
+	"github.com/sidingdb/siding/internal/grid/server"
 )
 
 // Instruct is the one call that an agent answers.
@@ -67,5 +68,10 @@ func (h *Host) Obey(ctx context.Context, o Order) (Report, error) {
 	default:
 		err = admin.RequestError(fmt.Sprintf("an agent has no verb %q", o.Verb))
 	}
-	return Report{Servers: h.Servers(), Roles: h.roleHealth()}, err
+	servers := h.Servers()
+	for i, s := range servers {
+		view, _ := savedView(h.serverDir(s.Name)) // a server whose view is unreadable cannot serve anything
+		_, servers[i].Member = view.Find(func(n server.Node) bool { return len(n.Slots) > 0 })
+	}
+	return Report{Servers: servers, Roles: h.roleHealth()}, err
 }

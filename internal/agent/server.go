@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/sidingdb/siding/internal/grid/server"
@@ -44,8 +45,13 @@ type gridServer struct {
 	conn   *server.Conn
 	log    *slog.Logger
 
+	memo     *memoFile
+	stopMemo func()
 	// logged is a replication offset up to which the server's log is known to be complete.
-	logged int64
+	logged atomic.Int64
+	// seen is the server as it described itself just before it reached logged. It is zero until the
+	// server has answered this agent.
+	seen server.Node
 	// hasSpare is whether, when it last answered, the server was a primary with a replica.
 	hasSpare bool
 	// restored is whether its files have just been replaced, and its replicas are meant to copy them.
@@ -58,7 +64,10 @@ func (s *gridServer) prepare(ctx context.Context, waiting func(string)) ([]strin
 			return nil, err
 		}
 	}
-	s.logged, s.hasSpare, s.restored = 0, false, false
+	s.seen, s.hasSpare, s.restored = server.Node{}, false, false
+	s.logged.Store(0)
+	// Offsets start afresh. One that a full disk leaves in the memo only favours the server's own log.
+	_ = s.memo.update(s.logged.Load)
 	s.conn.Close()
 	program, err := programs.Grid("server")
 	if err != nil {
@@ -69,21 +78,29 @@ func (s *gridServer) prepare(ctx context.Context, waiting func(string)) ([]strin
 }
 
 func (s *gridServer) probe(ctx context.Context) State {
-	info, err := s.conn.Fields(ctx, "INFO", "persistence", "replication")
+	view, err := s.conn.Nodes(ctx)
+	var info server.Fields
+	if err == nil {
+		info, err = s.conn.Fields(ctx, "INFO", "persistence", "replication")
+	}
 	switch {
 	case server.IsReply(err) || errors.Is(err, syscall.ECONNREFUSED) || info["loading"] == "1":
 		return Starting
 	case err != nil:
 		return Silent
 	}
-	s.logged = info.Int("master_repl_offset") - info.Int("aof_buffer_length")
+	s.seen = view.Myself()
+	s.logged.Store(info.Int("master_repl_offset") - info.Int("aof_buffer_length"))
 	s.hasSpare = info["role"] == "master" && info.Int("connected_slaves") > 0
 	return Up
 }
 
 func (s *gridServer) replaceable() bool { return s.hasSpare }
 
-func (s *gridServer) close() { s.conn.Close() }
+func (s *gridServer) close() {
+	s.stopMemo()
+	s.conn.Close()
+}
 
 // savedView returns the server's view of the cluster from its files, or nil if it has none yet.
 func savedView(dir string) (server.Nodes, error) {

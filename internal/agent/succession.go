@@ -1,6 +1,10 @@
 package agent
 
-import "time"
+import (
+	"time"
+
+	"github.com/sidingdb/siding/internal/grid/server"
+)
 
 const (
 	// drainGrace is how long a replica gets to read what its dead primary had sent.
@@ -13,13 +17,23 @@ const (
 
 // A vacancy is a primary that is known to be dead, and what is known of its replicas.
 type vacancy struct {
-	hasFiles bool
-	// migrating is whether a slot is moving key by key. Replicas of older servers do not know
-	// that, and would take the keys that have left for missing.
+	hasFiles  bool
 	migrating bool
 	logged    int64 // see gridServer
 	waited    time.Duration
 	replicas  []heir
+}
+
+// migrating reports whether a move makes a primary's replicas unfit to succeed it. Those of older
+// servers do not know of a slot that is moving key by key, and would take the keys that have left
+// for missing. And the keys of a slot that has arrived since the last probe may not have reached them.
+func migrating(probed, last server.Node) bool {
+	for slot := range server.Each(last.Slots) {
+		if probed.Is("master") && !probed.Owns(slot) {
+			return true
+		}
+	}
+	return len(last.Migrating)+len(last.Importing) > 0
 }
 
 // An heir is a replica of a dead primary.

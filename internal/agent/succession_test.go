@@ -4,6 +4,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/sidingdb/siding/internal/grid/server"
 )
 
 func TestSuccession(t *testing.T) {
@@ -39,6 +41,28 @@ func TestSuccession(t *testing.T) {
 		}
 		if got != c.want {
 			t.Errorf("%s: got %s, want %s", name, got, c.want)
+		}
+	}
+}
+
+func TestMovesThatReplicasMayNotKnowOf(t *testing.T) {
+	primary := func(last int) server.Node {
+		return server.Node{Flags: []string{"master"}, Slots: []server.Range{{First: 0, Last: last}}}
+	}
+	open := primary(31)
+	open.Migrating = map[int]string{7: "target"}
+	for name, c := range map[string]struct {
+		probed, last server.Node
+		want         bool
+	}{
+		"nothing has moved":                    {primary(31), primary(31), false},
+		"a slot has left since the probe":      {primary(31), primary(15), false},
+		"a slot has arrived since the probe":   {primary(15), primary(31), true},
+		"a slot is open":                       {primary(31), open, true},
+		"it died before this agent could look": {server.Node{}, primary(31), false},
+	} {
+		if got := migrating(c.probed, c.last); got != c.want {
+			t.Errorf("%s: got %v", name, got)
 		}
 	}
 }

@@ -104,14 +104,14 @@ func (w *watcher) stop() error {
 	return w.daemon.end(syscall.SIGTERM, stopGrace)
 }
 
-// kill ends the process at once, and returns when it is up again.
+// kill ends the process at once, and returns when the watcher has noticed.
 func (w *watcher) kill(ctx context.Context) error {
 	before := w.status()
 	if w.daemon.signal(syscall.SIGKILL) {
 		for w.status().Restarts == before.Restarts && clock.Sleep(ctx, exitPoll) {
 		}
 	}
-	return awaitUp(ctx, w)
+	return ctx.Err()
 }
 
 // awaitUp waits until a process answers, or restarts have proved useless.

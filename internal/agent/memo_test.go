@@ -1,0 +1,94 @@
+package agent
+
+import (
+	"errors"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/sidingdb/siding/internal/grid/server"
+	"github.com/sidingdb/siding/internal/stack/stacktest"
+)
+
+// awaitGroup waits until the two servers of a grid serve as a primary and its replica.
+func awaitGroup(t *testing.T, l *Local) {
+	t.Helper()
+	ctx, a, b := patient(t), connect(t, l, l.Servers()[0]), connect(t, l, l.Servers()[1])
+	must(t, server.Await(ctx, func() error {
+		if (a.IsPrimary(ctx) == nil) == (b.IsPrimary(ctx) == nil) {
+			return errors.New("the group has no single primary")
+		}
+		return errors.Join(a.Serving(ctx), b.Serving(ctx))
+	}))
+}
+
+func TestPrimaryWithoutItsFilesDoesNotWipeItsReplica(t *testing.T) {
+	t.Parallel()
+	for name, lost := range map[string]string{"its directory": ".", "its manifest": filepath.Join(aofDir, manifestFile)} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			ctx, config := patient(t), localConfig(t, 1, 1)
+			l := startLocal(t, config)
+			primary := connect(t, l, l.Servers()[0])
+			must(t, primary.Run(ctx, "SET", "k", "v"))
+			must(t, primary.Run(ctx, "WAIT", "1", "0"))
+			must(t, l.Stop())
+			must(t, os.RemoveAll(filepath.Join(l.serverDir("1"), lost)))
+
+			l = startLocal(t, config)
+			awaitGroup(t, l)
+			if got := command(t, l, "GET", "k"); got != "v" {
+				t.Fatalf("the key holds %q", got)
+			}
+		})
+	}
+}
+
+func TestNextAgentDoesNotPromoteAReplicaThatWasLeftBehind(t *testing.T) {
+	t.Parallel()
+	ctx, config := patient(t), localConfig(t, 1, 1)
+	l := startLocal(t, config)
+	primary, replica := connect(t, l, l.Servers()[0]), connect(t, l, l.Servers()[1])
+	must(t, replica.Run(ctx, "CONFIG", "SET", "masterauth", "mistaken"))
+	must(t, primary.Run(ctx, "CLIENT", "KILL", "TYPE", "replica"))
+	must(t, primary.Run(ctx, "SET", "k", "v"))
+	info, err := primary.Fields(ctx, "INFO", "replication")
+	must(t, err)
+	must(t, server.Await(ctx, func() error {
+		if l.watcher("1").program.(*gridServer).logged.Load() < info.Int("master_repl_offset") {
+			return errors.New("the write has not been probed")
+		}
+		return nil
+	}))
+	l.Close()
+	must(t, daemon(l.serverDir("1")).end(syscall.SIGKILL, stopGrace))
+
+	if got := command(t, startLocal(t, config), "GET", "k"); got != "v" {
+		t.Fatalf("the key holds %q", got)
+	}
+}
+
+func TestNewServerPassesAStrangersPortBy(t *testing.T) {
+	t.Parallel()
+	stranger, err := net.Listen("tcp", stacktest.Addr(t))
+	must(t, err)
+	defer stranger.Close()
+	port := stranger.Addr().(*net.TCPAddr).Port
+	h, err := lockHost(HostConfig{Dir: t.TempDir(), IP: loopback, Port: port})
+	must(t, err)
+	defer h.Close()
+	if a, err := h.pickPorts("1"); err != nil || a.Port <= port {
+		t.Fatalf("with %d in use, got %+v, %v", port, a, err)
+	}
+}
+
+func TestDamagedMemoIsAnError(t *testing.T) {
+	f := memoFile{path: filepath.Join(t.TempDir(), "1.json")}
+	must(t, os.WriteFile(f.path, []byte(`{"format": 99}`), 0o600))
+	if _, err := f.recall(); err == nil || !strings.Contains(err.Error(), "another version") {
+		t.Fatalf("got %v", err)
+	}
+}
