@@ -119,7 +119,8 @@ func TestAgentsRunServersAndAProxyThatOutliveThem(t *testing.T) {
 	s.expect(1, "no cluster yet", "grid", "status")
 	s.expect(0, "create: done", "grid", "create", "--replicas", "1")
 	s.expect(0, "done", "grid", "add-role", "proxy", "--on", agents[0])
-	s.expect(1, "cannot run a role", "grid", "add-role", "mirror", "--on", agents[0])
+	s.expect(2, "agents run the roles", "grid", "add-role", "mirror", "--on", agents[0])
+	s.expect(1, "cannot run a role", "grid", "add-role", "api", "--on", agents[0])
 	s.expect(0, "abandoned", "grid", "cancel", "--force")
 
 	stranger := admin.NewClient(agents[0], "wrong", cert.ServerConfig().Certificates[0].Certificate[0])

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -66,6 +67,9 @@ func (a *app) operation(kind plan.Kind, arguments, short string, addFlags func(o
 		r := &submission.Request
 		for i, name := range names {
 			*map[string]*string{"SERVER": &r.Server, "SLOTS": &r.Slots, "ROLE": &r.Role, "DIR": &r.Dir}[name] = args[i]
+		}
+		if roles := node.AgentRoles(); slices.Contains(names, "ROLE") && !slices.Contains(roles, r.Role) {
+			return usagef("agents run the roles %s, and no %q", strings.Join(roles, " and "), r.Role)
 		}
 		if r.Dir != "" {
 			if r.Dir, err = filepath.Abs(r.Dir); err != nil {

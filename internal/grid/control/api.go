@@ -151,7 +151,9 @@ func (c *Controller) Submit(ctx context.Context, sub Submission) (Operation, err
 	var version int64
 	if err := c.withCoordinator(ctx, func(ctx context.Context, s coord.Session) error {
 		last, v, err := coord.Read[Operation](ctx, s, lane)
-		if version = v; last.Phase == Running || last.Phase == Failed && lane == mainLane {
+		if version = v; last.Phase == Running && lane == failoverLane {
+			return declined{fmt.Errorf("%s is running; try again once it has ended, which takes a minute or two at most", last.Request)}
+		} else if last.Unfinished() && lane == mainLane {
 			return declined{fmt.Errorf("%s is unfinished (%s); follow it with `siding grid resume`, or `siding grid cancel` it", last.Request, last.Phase)}
 		}
 		return err

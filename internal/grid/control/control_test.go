@@ -7,8 +7,10 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
+	"github.com/sidingdb/siding/internal/agent"
 	"github.com/sidingdb/siding/internal/coord"
 	"github.com/sidingdb/siding/internal/grid"
 	"github.com/sidingdb/siding/internal/grid/plan"
@@ -205,4 +207,34 @@ func TestBackupAndRestore(t *testing.T) {
 			t.Fatalf("the replica has %d keys and its primary %d", g.Replicas[0].Keys, g.Primary.Keys)
 		}
 	}
+}
+
+func TestGridThatIsAllDownIsNotTakenForNone(t *testing.T) {
+	t.Parallel()
+	addr := stacktest.Addr(t)
+	report := agent.Report{Servers: []agent.Server{{Name: "1", Addr: addr, Member: true, Health: agent.Health{Problem: "it exited"}}}}
+	c := Controller{grid: Grid{Agents: []Agent{{Name: "a", Obey: func(context.Context, agent.Order) (agent.Report, error) { return report, nil }}}}}
+	for _, request := range []plan.Request{{Kind: plan.Create, Groups: 1}, {Kind: plan.RemoveReplica, Server: addr}} {
+		if steps, err := c.plan(t.Context(), request); err == nil || !strings.Contains(err.Error(), "no server of the grid answers") {
+			t.Errorf("%s: got %v, %v", request, steps, err)
+		}
+	}
+}
+
+func TestFenceKillsOnlyASilentPrimary(t *testing.T) {
+	t.Parallel()
+	r := onAgents(t, 1)
+	r.create(1, 0)
+	primary := r.shape("1024+0").Groups[0].Primary
+	step := run{cluster: r.target.open()}
+	defer step.close()
+	r.must(step.do(r.ctx, plan.Step{Action: plan.Fence, From: primary.Ref}))
+	report, err := step.order(r.ctx, primary.Agent, agent.Order{Verb: agent.Describe})
+	if s := report.Servers[0]; err != nil || s.Restarts != 0 || !s.Member {
+		t.Fatalf("got %+v, %v", s, err)
+	}
+
+	r.must(syscall.Kill(report.Servers[0].PID, syscall.SIGSTOP))
+	r.must(step.do(r.ctx, plan.Step{Action: plan.Fence, From: primary.Ref}))
+	r.must(step.conn(primary.Addr).IsPrimary(r.ctx))
 }

@@ -33,6 +33,7 @@ type survey struct {
 	managed   map[string]plan.Ref
 	problems  map[string]string // of servers, according to their agents
 	seeds     []string          // IDs
+	joined    []string          // the servers that belong to a cluster, according to their agents
 }
 
 // observe asks every agent and every server that can be found. A server is believed about itself,
@@ -70,6 +71,11 @@ func (c *cluster) observe(ctx context.Context) (plan.State, error) {
 	if len(nodes) == 0 && len(hosts) == 0 && !slices.Contains(unreached, nil) {
 		return plan.State{}, fmt.Errorf("no server of the grid answers: %w", errors.Join(unreached...))
 	}
+	// A grid that is all down or loading must not be taken for none, and its servers for strays.
+	if len(nodes) == 0 && len(s.joined) > 0 {
+		addr := s.joined[0]
+		return plan.State{}, fmt.Errorf("no server of the grid answers; %s: %s", addr, cmp.Or(s.problems[addr], fmt.Sprint(s.sightings[addr].err)))
+	}
 	state := s.arrange(nodes)
 	state.Hosts = hosts
 	return state, nil
@@ -95,6 +101,9 @@ func (c *cluster) askAgents(ctx context.Context, s *survey) []plan.Host {
 		for _, managed := range report.Servers {
 			s.managed[managed.Addr] = plan.Ref{Addr: managed.Addr, Agent: hosts[i].Agent, Name: managed.Name}
 			s.problems[managed.Addr] = managed.Problem
+			if managed.Member {
+				s.joined = append(s.joined, managed.Addr)
+			}
 		}
 		for role, health := range report.Roles {
 			hosts[i].Roles[role] = string(health.State)

@@ -59,9 +59,6 @@ func (r *run) do(ctx context.Context, step plan.Step) error {
 		return r.verify(ctx)
 	case plan.Load:
 		return r.load(ctx, step)
-	case plan.Fence: // a restart takes as long as the data is large
-		_, err := r.order(ctx, step.From.Agent, agent.Order{Verb: agent.KillServer, Name: step.From.Name})
-		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, agreeTimeout)
 	defer cancel()
@@ -75,6 +72,8 @@ func (r *run) do(ctx context.Context, step plan.Step) error {
 		err = r.forget(ctx, step.Servers)
 	case plan.Retire:
 		err = r.retire(ctx, step.Servers)
+	case plan.Fence:
+		err = r.fence(ctx, step.From)
 	case plan.SwitchOver, plan.Replace:
 		err = r.promote(ctx, step)
 	case plan.StartRole:
@@ -276,6 +275,28 @@ func (r *run) reset(ctx context.Context, ref plan.Ref) error {
 		return ctx.Err()
 	}
 	return r.conn(ref.Addr).Run(ctx, "CLUSTER", "RESET", "HARD")
+}
+
+// fence has a silent primary killed, and waits until its group has one that answers. It gives up
+// where the agent does not, since other groups' failovers wait for this one.
+func (r *run) fence(ctx context.Context, primary plan.Ref) error {
+	answers := func() error {
+		state, g, err := r.groupOf(ctx, primary)
+		if err == nil && state.Groups[g].Primary.Problem != "" {
+			err = errors.New(state.Groups[g].Primary.Problem)
+		}
+		return err
+	}
+	if answers() == nil {
+		return nil
+	}
+	if _, err := r.order(ctx, primary.Agent, agent.Order{Verb: agent.KillServer, Name: primary.Name}); err != nil {
+		return err
+	}
+	if err := server.Await(ctx, answers); err != nil {
+		return refuse("the group of %s has no primary yet, and its agent goes on trying: %v", primary, err)
+	}
+	return nil
 }
 
 func (r *run) promote(ctx context.Context, step plan.Step) error {

@@ -140,6 +140,11 @@ func (s State) create(r Request) ([]Step, error) {
 	if len(s.Groups) > 0 {
 		return nil, errors.New("the grid exists already; grow it with `siding grid add-group`")
 	}
+	for _, h := range s.Hosts {
+		if h.Problem != "" {
+			return nil, fmt.Errorf("the agent %s does not answer (%s), so it may have a grid already; start it, or take it out of agents.hosts", h.Agent, h.Problem)
+		}
+	}
 	if r.Groups < 1 || r.Groups > maxGroups {
 		return nil, fmt.Errorf("a grid takes from 1 to %d groups", maxGroups)
 	}
