@@ -69,8 +69,10 @@ func (s *session) compare(ctx context.Context, v *mirrored, st standing, sc scop
 		return nil, errSuperseded
 	}
 	// Nor is a change of the table that the log does not show.
-	if len(c.slots) > 0 && st.era.Err() != nil {
-		return nil, context.Cause(st.era)
+	if len(c.slots) > 0 {
+		if err := c.confirmTable(ctx); err != nil {
+			return nil, err
+		}
 	}
 	c.result.Seconds = time.Since(started).Seconds()
 	s.metrics.keysChecked.WithLabelValues(c.result.View, check).Add(float64(c.hashes))
@@ -79,6 +81,20 @@ func (s *session) compare(ctx context.Context, v *mirrored, st standing, sc scop
 		s.journal.note([]byte(d.Key), differed)
 	}
 	return c, nil
+}
+
+// confirmTable fails unless the table is still as it was. That it was so in the snapshot is not
+// enough: a query reads the partitions that are attached when it is planned.
+func (c *comparison) confirmTable(ctx context.Context) error {
+	tables, err := c.source.Describe(ctx)
+	if err != nil {
+		return err
+	}
+	if tables[c.view.index].Build != c.table.Build {
+		c.applier.suspicious.ring()
+		return ErrSchemaChanged
+	}
+	return context.Cause(c.era)
 }
 
 // fetch reads the grid's side of a piece.

@@ -87,18 +87,16 @@ func TestFailoverAndMigrationNeedNoRebuild(t *testing.T) {
 	f.awaitExact()
 	ctx := f.Context()
 	f.underWrites(func() {
-		for i := range 10 {
-			slot := grid.Slot(fmt.Sprint("contacts:user", i))
-			other, err := f.servers.Owner(ctx, (slot+grid.Slots/2)%grid.Slots)
-			f.must(err)
-			f.must(f.servers.MoveSlot(ctx, slot, other))
+		// All one way: Redis can lose track of a slot when two servers trade faster than they gossip.
+		primary, err := f.servers.Owner(ctx, grid.Slots-1)
+		f.must(err)
+		for i := range 20 {
+			f.must(f.servers.MoveSlot(ctx, grid.Slot(fmt.Sprint("contacts:user", i)), primary))
 		}
 		f.must(f.servers.Settle(ctx))
 		f.awaitCheckpoint()
 
 		// The replica misses the latest writes, and then takes over.
-		primary, err := f.servers.Owner(ctx, 0)
-		f.must(err)
 		replicas, err := f.servers.ReplicasOf(ctx, primary)
 		f.must(err)
 		replicas[0].Freeze()

@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"fmt"
 	"net"
 	"strconv"
 	"time"
@@ -64,6 +65,9 @@ func (m Move) Drain(ctx context.Context, slot int) error {
 // Close gives the emptied slots to the target. The target hears first, so that a slot always has
 // an owner; the other primaries would hear by gossip, but later.
 func (m Move) Close(ctx context.Context, primaries []*Conn) error {
+	if err := m.awaitEpoch(ctx); err != nil {
+		return err
+	}
 	if err := m.mark(ctx, m.To, "NODE", m.To); err != nil {
 		return err
 	}
@@ -78,6 +82,31 @@ func (m Move) Close(ctx context.Context, primaries []*Conn) error {
 		}
 	}
 	return nil
+}
+
+// epochPatience is twice as long as servers go without news of each other by default.
+const epochPatience = 15 * time.Second
+
+// awaitEpoch waits until the target knows the source's epoch, which it then outbids as it takes the
+// slots. Otherwise, just after the source has gained slots itself, gossip that it sent before
+// letting go would win, and each server would name the other as the owner.
+func (m Move) awaitEpoch(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, epochPatience)
+	defer cancel()
+	return Await(ctx, func() error {
+		own, err := m.From.Nodes(ctx)
+		if err != nil {
+			return err
+		}
+		heard, err := m.To.Nodes(ctx)
+		if err != nil {
+			return err
+		}
+		if source, _ := heard.ByID(own.Myself().ID); source.Epoch < own.Myself().Epoch {
+			return fmt.Errorf("%s has not heard the latest from %s", m.To.Addr, m.From.Addr)
+		}
+		return nil
+	})
 }
 
 func (m Move) mark(ctx context.Context, on *Conn, state string, peer *Conn) error {
