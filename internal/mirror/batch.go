@@ -11,7 +11,7 @@ import (
 
 // batchSize bounds the changes that go to the grid in one batch. Under a backlog, a batch this
 // large has several changes for most slots, which then share a call.
-const batchSize = 8 << 20
+const batchSize = 16 << 20
 
 // A batch holds the edits that the applier has accepted and not yet written.
 type batch struct {

@@ -8,12 +8,12 @@ import (
 const (
 	// A chunk is handed over at the end of a transaction once it has chunkSize bytes, and inside
 	// one at maxChunkSize: the changes that a smaller transaction makes to a key appear together.
-	chunkSize    = 256 << 10
-	maxChunkSize = 1 << 20
+	chunkSize    = 768 << 10
+	maxChunkSize = 1536 << 10
 	// changeOverhead stands for the memory that a change takes beside its bytes.
 	changeOverhead = 128
 	// chunksInFlight lets the stream be read while the grid works on a full batch.
-	chunksInFlight = 24
+	chunksInFlight = 20
 )
 
 // A chunk is a stretch of the log, copied so that the stream can go on.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"runtime/debug"
 	"strings"
 	"testing"
 
@@ -117,11 +118,12 @@ func TestAStandbyTakesOver(t *testing.T) {
 
 // Not parallel, since it watches the heap.
 func TestAHugeKeyAndTransactionTakeLittleMemory(t *testing.T) {
-	const rows, rowSize = 100_000, 3000
+	const rows, rowSize = 100_000, 4500
 	f := newFixture(t, "", stack.GridConfig{}, contactsTable, "ALTER TABLE contacts ADD pad text")
 	f.config.RollingShare = 0
 	f.start()
 	f.awaitExact()
+	defer debug.SetGCPercent(debug.SetGCPercent(10)) // So that the heap follows what is live.
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
 
@@ -142,7 +144,8 @@ func TestAHugeKeyAndTransactionTakeLittleMemory(t *testing.T) {
 		t.Error("the stage is left")
 	}
 	runtime.ReadMemStats(&after)
-	if grown := int64(after.HeapSys) - int64(before.HeapSys); grown > rows*rowSize {
-		t.Errorf("the heap grew by %d MB, more than the rows' size", grown>>20)
+	grown := int64(after.HeapSys) - int64(before.HeapSys)
+	if t.Logf("the heap grew by %d MB", grown>>20); grown > rows*rowSize {
+		t.Error("that is more than the rows' size")
 	}
 }
