@@ -19,7 +19,7 @@ import (
 )
 
 // patience bounds every wait for a server. It is generous because tests share busy machines.
-const patience = 90 * time.Second
+const patience = 3 * time.Minute
 
 // Process is a child that does not outlive this process on Linux.
 type Process struct {
