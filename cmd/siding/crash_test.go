@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sidingdb/siding/internal/admin"
+	"github.com/sidingdb/siding/internal/admin/ops"
 	"github.com/sidingdb/siding/internal/config"
 	"github.com/sidingdb/siding/internal/node"
 	"github.com/sidingdb/siding/internal/stack/stacktest"
@@ -143,7 +144,7 @@ func (s *crashSite) awaitLoaded(fraction float64) {
 		if err != nil {
 			return err
 		}
-		status, err := admin.GetStatus.Call(s.Context(), client, admin.None{})
+		status, err := ops.GetStatus.Call(s.Context(), client, admin.None{})
 		if err != nil {
 			return err
 		}

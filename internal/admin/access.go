@@ -56,9 +56,9 @@ type Signed interface{ Sign(name string) }
 // An Audited request is recorded by the server. Its deed must hold no secret, key or row.
 type Audited interface{ Deed() string }
 
-func (s *Server) audit(by Caller, request Audited, prefix string) {
-	if request != nil && s.Audit != nil {
-		s.Audit(by, prefix+request.Deed())
+func (s *Server) audit(by Caller, prefix, deed string) {
+	if deed != "" && s.Audit != nil {
+		s.Audit(by, prefix+deed)
 	}
 }
 

@@ -14,16 +14,16 @@ func TestRightsAndHostNames(t *testing.T) {
 	s.Identify = func(token string) (Caller, bool) { return Caller{"grafana", Viewer}, token == "viewer" }
 	s.Pages = http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusTeapot) })
 	s.Hosts = []string{"Console.example"}
-	GetStatus.Handle(s, func(context.Context, None) (Status, error) { return Status{}, nil })
-	GetStatus.Share(s)
-	Reload.Handle(s, func(context.Context, ReloadRequest) (None, error) { return None{}, nil })
+	look.Handle(s, func(context.Context, None) (None, error) { return None{}, nil })
+	look.Share(s)
+	reload.Handle(s, func(context.Context, target) (None, error) { return None{}, nil })
 	for _, c := range []struct {
 		method, host, path, token string
 		want                      int
 	}{
-		{"GET", "any.example", GetStatus.Path, "viewer", http.StatusOK},
+		{"GET", "any.example", look.Path, "viewer", http.StatusOK},
 		{"GET", "any.example", metricsPath, "viewer", http.StatusOK},
-		{"POST", "localhost", Reload.Path, "viewer", http.StatusForbidden},
+		{"POST", "localhost", reload.Path, "viewer", http.StatusForbidden},
 		{"GET", "localhost", "/admin/v1/nothing", "", http.StatusUnauthorized},
 		{"GET", "rebound.example:8090", metricsPath, "", http.StatusMisdirectedRequest},
 		{"GET", "rebound.example", "/", "", http.StatusMisdirectedRequest},
@@ -48,7 +48,7 @@ func TestAKnownCallerCannotActUnderAnotherName(t *testing.T) {
 	s := newServer()
 	var log []string
 	s.Audit = func(by Caller, deed string) { log = append(log, by.String()+": "+deed) }
-	echo := Operation[claim, string]{http.MethodPost, "/admin/echo"}
+	echo := Operation[claim, string]{Method: http.MethodPost, Path: "/admin/echo"}
 	echo.Handle(s, func(_ context.Context, c claim) (string, error) { return c.By, nil })
 	for caller, want := range map[Caller]string{{"ann", Operator}: "ann", {"", Operator}: "bob", {"eve", Viewer}: ""} {
 		if got, _ := echo.Call(t.Context(), s.Client(caller), claim{"bob"}); got != want {
@@ -58,7 +58,7 @@ func TestAKnownCallerCannotActUnderAnotherName(t *testing.T) {
 	if slices.Sort(log); !slices.Equal(log, []string{"admin token: claim", "ann: claim"}) {
 		t.Errorf("audited %q", log)
 	}
-	if _, err := Reload.Call(t.Context(), s.Client(Caller{Right: Operator}), ReloadRequest{}); !errors.Is(err, ErrNoRole) {
+	if _, err := reload.Call(t.Context(), s.Client(Caller{Right: Operator}), target{}); !errors.Is(err, ErrNoRole) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -66,7 +66,7 @@ func TestAKnownCallerCannotActUnderAnotherName(t *testing.T) {
 func TestARequestThatIsPassedOnKeepsItsCaller(t *testing.T) {
 	s := newServer()
 	s.Identify = func(token string) (Caller, bool) { return Caller{"grafana", Viewer}, token == "viewer" }
-	who := Operation[None, string]{http.MethodPost, "/admin/who"}
+	who := Operation[None, string]{Method: http.MethodPost, Path: "/admin/who"}
 	who.Handle(s, func(ctx context.Context, _ None) (string, error) { return CallerOf(ctx).String(), nil })
 	server := httptest.NewServer(s.guard(token, true))
 	defer server.Close()

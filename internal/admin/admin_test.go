@@ -20,6 +20,15 @@ import (
 
 const token = "right"
 
+type target struct {
+	View string `json:"view"`
+}
+
+var (
+	look   = Operation[None, None]{Method: http.MethodGet, Path: "/admin/v1/look"}
+	reload = Operation[target, None]{Method: http.MethodPost, Path: "/admin/v1/reload"}
+)
+
 func newServer() *Server { return NewServer(prometheus.NewRegistry(), slog.New(slog.DiscardHandler)) }
 
 func serve(t *testing.T, s *Server, config *tls.Config) (addr string) {
@@ -43,7 +52,7 @@ func serve(t *testing.T, s *Server, config *tls.Config) (addr string) {
 
 func TestOnlyMetricsOnLoopbackNeedNoToken(t *testing.T) {
 	s := newServer()
-	Reload.Handle(s, func(context.Context, ReloadRequest) (None, error) { return None{}, nil })
+	reload.Handle(s, func(context.Context, target) (None, error) { return None{}, nil })
 	for _, c := range []struct {
 		request, authorization, body string
 		loopback                     bool
@@ -52,13 +61,13 @@ func TestOnlyMetricsOnLoopbackNeedNoToken(t *testing.T) {
 		{"GET /metrics", "", "", true, http.StatusOK},
 		{"GET /metrics", "", "", false, http.StatusUnauthorized},
 		{"GET /metrics", "Bearer right", "", false, http.StatusOK},
-		{"POST " + Reload.Path, "", "", true, http.StatusUnauthorized},
-		{"POST " + Reload.Path, "Bearer righ", "", true, http.StatusUnauthorized},
-		{"POST " + Reload.Path, "Basic right", "", true, http.StatusUnauthorized},
-		{"POST " + Reload.Path, "bearer right", `{"view":"a"}`, true, http.StatusOK},
-		{"POST " + Reload.Path, "Bearer right", `{"veiw":"a"}`, true, http.StatusBadRequest},
-		{"POST " + Reload.Path, "Bearer right", `{"view":"` + strings.Repeat("a", maxRequest) + `"}`, true, http.StatusBadRequest},
-		{"GET " + Reload.Path, "Bearer right", "", true, http.StatusNotFound},
+		{"POST " + reload.Path, "", "", true, http.StatusUnauthorized},
+		{"POST " + reload.Path, "Bearer righ", "", true, http.StatusUnauthorized},
+		{"POST " + reload.Path, "Basic right", "", true, http.StatusUnauthorized},
+		{"POST " + reload.Path, "bearer right", `{"view":"a"}`, true, http.StatusOK},
+		{"POST " + reload.Path, "Bearer right", `{"veiw":"a"}`, true, http.StatusBadRequest},
+		{"POST " + reload.Path, "Bearer right", `{"view":"` + strings.Repeat("a", maxRequest) + `"}`, true, http.StatusBadRequest},
+		{"GET " + reload.Path, "Bearer right", "", true, http.StatusNotFound},
 	} {
 		method, path, _ := strings.Cut(c.request, " ")
 		request := httptest.NewRequestWithContext(t.Context(), method, "http://localhost"+path, strings.NewReader(c.body))
@@ -73,15 +82,15 @@ func TestOnlyMetricsOnLoopbackNeedNoToken(t *testing.T) {
 
 func TestKeysAndErrorsCrossIntact(t *testing.T) {
 	s := newServer()
-	Refresh.Handle(s, func(_ context.Context, r RefreshRequest) (None, error) { return None{}, RequestError(r.View) })
-	echo := Operation[[][]byte, [][]byte]{http.MethodPost, "/echo"}
+	reload.Handle(s, func(_ context.Context, r target) (None, error) { return None{}, RequestError(r.View) })
+	echo := Operation[[][]byte, [][]byte]{Method: http.MethodPost, Path: "/echo"}
 	echo.Handle(s, func(_ context.Context, keys [][]byte) ([][]byte, error) { return keys, nil })
 	client := NewClient(serve(t, s, nil), token, nil)
 
 	if keys, err := echo.Call(t.Context(), client, [][]byte{[]byte("\xff\x00")}); err != nil || string(keys[0]) != "\xff\x00" {
 		t.Errorf("got %q, %v", keys, err)
 	}
-	if _, err := Refresh.Call(t.Context(), client, RefreshRequest{View: "no"}); !errors.Is(err, RequestError("no")) {
+	if _, err := reload.Call(t.Context(), client, target{View: "no"}); !errors.Is(err, RequestError("no")) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -90,13 +99,13 @@ func TestWorkEndsWhenItsCallerLeaves(t *testing.T) {
 	s := newServer()
 	ctx, leave := context.WithCancel(t.Context())
 	ended := make(chan struct{})
-	Reload.Handle(s, func(ctx context.Context, _ ReloadRequest) (None, error) {
+	reload.Handle(s, func(ctx context.Context, _ target) (None, error) {
 		defer close(ended)
 		leave()
 		<-ctx.Done()
 		return None{}, ctx.Err()
 	})
-	if _, err := Reload.Call(ctx, NewClient(serve(t, s, nil), token, nil), ReloadRequest{}); !errors.Is(err, context.Canceled) {
+	if _, err := reload.Call(ctx, NewClient(serve(t, s, nil), token, nil), target{}); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v", err)
 	}
 	<-ended
@@ -104,13 +113,13 @@ func TestWorkEndsWhenItsCallerLeaves(t *testing.T) {
 
 func TestClientTrustsOnlyTheConfiguredCertificate(t *testing.T) {
 	s := newServer()
-	GetStatus.Handle(s, func(context.Context, None) (Status, error) { return Status{}, nil })
+	look.Handle(s, func(context.Context, None) (None, error) { return None{}, nil })
 	ours, other := stacktest.Cert(t).ServerConfig(), stacktest.Cert(t).ServerConfig()
 	addr := serve(t, s, ours)
-	if _, err := GetStatus.Call(t.Context(), NewClient(addr, token, ours.Certificates[0].Certificate[0]), None{}); err != nil {
+	if _, err := look.Call(t.Context(), NewClient(addr, token, ours.Certificates[0].Certificate[0]), None{}); err != nil {
 		t.Error(err)
 	}
-	_, err := GetStatus.Call(t.Context(), NewClient(addr, token, other.Certificates[0].Certificate[0]), None{})
+	_, err := look.Call(t.Context(), NewClient(addr, token, other.Certificates[0].Certificate[0]), None{})
 	if err == nil || !strings.Contains(err.Error(), "not the one in console.tls") {
 		t.Errorf("got %v", err)
 	}

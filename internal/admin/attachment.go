@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -28,13 +27,7 @@ func (d Delivery[Request]) Handle(s *Server, take func(context.Context, Request,
 		} else {
 			err = take(r.Context(), request, attached)
 		}
-		if err == nil {
-			reply(w, http.StatusOK, None{})
-		} else if _, refused := errors.AsType[RequestError](err); refused {
-			reply(w, http.StatusBadRequest, failure{err.Error()})
-		} else {
-			reply(w, http.StatusInternalServerError, failure{err.Error()})
-		}
+		conclude(w, r, None{}, err)
 	})
 }
 

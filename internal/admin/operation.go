@@ -18,6 +18,8 @@ const maxRequest = 4 << 20
 // Its request and its result travel as JSON.
 type Operation[Request, Result any] struct {
 	Method, Path string
+	// Deed is what the audit records of an operation that has no request to say so.
+	Deed string
 }
 
 // None is the request or result of an operation that has none.
@@ -56,27 +58,32 @@ func (o Operation[Request, Result]) Handle(s *Server, do func(context.Context, R
 		if signed, ok := any(&request).(Signed); ok && caller.Name != "" {
 			signed.Sign(caller.Name)
 		}
-		audited, _ := any(&request).(Audited)
-		if fixed, is := plainDeeds[o.Path]; is {
-			audited = fixed
+		deed := o.Deed
+		if audited, ok := any(&request).(Audited); ok {
+			deed = audited.Deed()
 		}
-		s.audit(caller, audited, "")
+		s.audit(caller, "", deed)
 		result, err := do(r.Context(), request)
 		if err != nil {
-			s.audit(caller, audited, "failed to ")
+			s.audit(caller, "failed to ", deed)
 		}
-		_, refused := errors.AsType[RequestError](err)
-		switch {
-		case err == nil:
-			reply(w, http.StatusOK, result)
-		case refused:
-			reply(w, http.StatusBadRequest, failure{err.Error()})
-		case r.Context().Err() != nil:
-			reply(w, http.StatusServiceUnavailable, failure{"siding up is stopping; try again once it is back"})
-		default:
-			reply(w, http.StatusInternalServerError, failure{err.Error()})
-		}
+		conclude(w, r, result, err)
 	})
+}
+
+// conclude replies with a handler's result, or with its error under the status that Client reads back.
+func conclude[Result any](w http.ResponseWriter, r *http.Request, result Result, err error) {
+	_, refused := errors.AsType[RequestError](err)
+	switch {
+	case err == nil:
+		reply(w, http.StatusOK, result)
+	case refused:
+		reply(w, http.StatusBadRequest, failure{err.Error()})
+	case r.Context().Err() != nil:
+		reply(w, http.StatusServiceUnavailable, failure{"siding up is stopping; try again once it is back"})
+	default:
+		reply(w, http.StatusInternalServerError, failure{err.Error()})
+	}
 }
 
 func reply[Body any](w http.ResponseWriter, status int, body Body) {

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sidingdb/siding/internal/admin"
+	"github.com/sidingdb/siding/internal/admin/ops"
 	"github.com/sidingdb/siding/internal/alert"
 	"github.com/sidingdb/siding/internal/config"
 	"github.com/sidingdb/siding/internal/node"
@@ -25,7 +26,7 @@ func (a *app) listAlertsCommand() *cobra.Command {
 		Short: "Show the alerts that are firing, with what to do, and the silences",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return callAdmin(cmd.Context(), a, admin.GetAlerts, admin.None{}, writeAlerts)
+			return callAdmin(cmd.Context(), a, ops.GetAlerts, admin.None{}, writeAlerts)
 		},
 	}
 }
@@ -58,7 +59,7 @@ func (a *app) acknowledgeCommand() *cobra.Command {
 		Short: "Acknowledge an alert, so that it is not repeated",
 		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return callAdmin(cmd.Context(), a, admin.Acknowledge, admin.Acknowledgement{ID: args[0], By: operator()}, func(w io.Writer, _ admin.None) {
+			return callAdmin(cmd.Context(), a, ops.Acknowledge, ops.Acknowledgement{ID: args[0], By: operator()}, func(w io.Writer, _ admin.None) {
 				fmt.Fprintln(w, "Acknowledged. Its recovery will still be announced.")
 			})
 		},
@@ -76,8 +77,8 @@ func (a *app) silenceCommand() *cobra.Command {
 			if lasts < 0 || lasts > alert.MaxSilence {
 				return usagef("--for must be from 0 to %.0fh", alert.MaxSilence.Hours())
 			}
-			request := admin.SilenceRequest{Target: args[0], Seconds: int32(lasts.Seconds()), Reason: reason, By: operator()}
-			return callAdmin(cmd.Context(), a, admin.Silence, request, func(w io.Writer, _ admin.None) {
+			request := ops.SilenceRequest{Target: args[0], Seconds: int32(lasts.Seconds()), Reason: reason, By: operator()}
+			return callAdmin(cmd.Context(), a, ops.Silence, request, func(w io.Writer, _ admin.None) {
 				if request.Seconds == 0 {
 					fmt.Fprintln(w, "The silence is lifted.")
 				} else {

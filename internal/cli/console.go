@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sidingdb/siding/internal/admin"
+	"github.com/sidingdb/siding/internal/admin/ops"
 	"github.com/sidingdb/siding/internal/config"
 	"github.com/sidingdb/siding/internal/console/account"
 	"github.com/sidingdb/siding/internal/node"
@@ -97,7 +98,7 @@ func (a *app) removeAccountCommand() *cobra.Command {
 
 // announceConsole says where this process's console is, with a one-time link while it has no users.
 // The link is a secret, so it is not logged, and is left out of JSON, which programs read.
-func (a *app) announceConsole(ctx context.Context, d *display, c *config.Config, s admin.Status) {
+func (a *app) announceConsole(ctx context.Context, d *display, c *config.Config, s ops.Status) {
 	if a.json || addrOf(s, node.ConsoleRole).Addr == "" {
 		return
 	}

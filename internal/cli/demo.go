@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sidingdb/siding/internal/admin"
+	"github.com/sidingdb/siding/internal/admin/ops"
 	"github.com/sidingdb/siding/internal/config"
 	"github.com/sidingdb/siding/internal/demo"
 	"github.com/sidingdb/siding/internal/node"
@@ -76,7 +76,7 @@ func (a *app) demo(ctx context.Context, o demo.Options) error {
 	defer traffic.Wait()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	return a.up(ctx, c, nil, true, d, func(ctx context.Context, s admin.Status) {
+	return a.up(ctx, c, nil, true, d, func(ctx context.Context, s ops.Status) {
 		traffic.Go(func() { stage.Traffic(ctx, d.log) })
 		traffic.Go(func() { stage.Feed(ctx, d.log) })
 		r := demoReport{Config: stage.ConfigFile, Database: stage.DatabaseURL, API: apiURL(s), Proxy: addrOf(s, node.ProxyRole).Addr, Rows: o.Rows, Fee: stage.FeeFile()}

@@ -6,7 +6,7 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/sidingdb/siding/internal/admin"
+	"github.com/sidingdb/siding/internal/admin/ops"
 	"github.com/sidingdb/siding/internal/clock"
 	"github.com/sidingdb/siding/internal/config"
 	"github.com/sidingdb/siding/internal/demo"
@@ -20,7 +20,7 @@ func splitDemo(ctx context.Context, c *config.Config, log *slog.Logger) {
 	if err == nil {
 		change := traffic.Change{Shares: traffic.Shares{demo.East: 70, demo.West: 30}, By: "the demo"}
 		for deadline := time.Now().Add(time.Minute); clock.Sleep(ctx, 200*time.Millisecond); {
-			if _, err = admin.SetTraffic.Call(ctx, client, change); err == nil || time.Now().After(deadline) {
+			if _, err = ops.SetTraffic.Call(ctx, client, change); err == nil || time.Now().After(deadline) {
 				break
 			}
 		}

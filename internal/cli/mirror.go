@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sidingdb/siding/internal/admin"
+	"github.com/sidingdb/siding/internal/admin/ops"
 )
 
 func (a *app) mirrorCommand() *cobra.Command {
@@ -32,7 +32,7 @@ func (a *app) reloadCommand() *cobra.Command {
 			}
 			err = inEachCenter(c, centers, func(at centerClient) error {
 				return a.withProgress(ctx, c, at, name, func() error {
-					_, err := admin.Reload.Call(ctx, at.client, admin.ReloadRequest{Center: at.center, View: name})
+					_, err := ops.Reload.Call(ctx, at.client, ops.ReloadRequest{Center: at.center, View: name})
 					return err
 				})
 			})
@@ -56,7 +56,7 @@ func (a *app) refreshCommand() *cobra.Command {
 		Args:              cobra.MinimumNArgs(2),
 		ValidArgsFunction: a.completeFirstView,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			request := admin.RefreshRequest{View: args[0]}
+			request := ops.RefreshRequest{View: args[0]}
 			for _, key := range args[1:] {
 				request.Keys = append(request.Keys, []byte(key))
 			}
@@ -66,7 +66,7 @@ func (a *app) refreshCommand() *cobra.Command {
 			}
 			err = inEachCenter(c, centers, func(at centerClient) error {
 				request.Center = at.center
-				_, err := admin.Refresh.Call(cmd.Context(), at.client, request)
+				_, err := ops.Refresh.Call(cmd.Context(), at.client, request)
 				return err
 			})
 			if err != nil {

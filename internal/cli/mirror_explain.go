@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sidingdb/siding/internal/admin"
+	"github.com/sidingdb/siding/internal/admin/ops"
 	"github.com/sidingdb/siding/internal/mirror"
 )
 
@@ -31,7 +31,7 @@ func (a *app) explainCommand() *cobra.Command {
 			if err := centers[0].err; err != nil {
 				return err
 			}
-			e, err := admin.Explain.Call(cmd.Context(), centers[0].client, admin.ExplainRequest{Center: c.Home, View: args[0], Key: []byte(args[1])})
+			e, err := ops.Explain.Call(cmd.Context(), centers[0].client, ops.ExplainRequest{Center: c.Home, View: args[0], Key: []byte(args[1])})
 			if err != nil {
 				return fmt.Errorf("explain a key of %s: %w", args[0], err)
 			}

@@ -15,6 +15,7 @@ import (
 	"github.com/vbauerster/mpb/v8/decor"
 
 	"github.com/sidingdb/siding/internal/admin"
+	"github.com/sidingdb/siding/internal/admin/ops"
 	"github.com/sidingdb/siding/internal/config"
 	"github.com/sidingdb/siding/internal/mirror"
 )
@@ -140,7 +141,7 @@ func (a *app) withProgress(ctx context.Context, c *config.Config, at centerClien
 	watcher.Go(func() {
 		poll(ctx, func() {
 			// If the process has gone, call says so.
-			status, _ := admin.GetStatus.Call(ctx, at.client, admin.None{})
+			status, _ := ops.GetStatus.Call(ctx, at.client, admin.None{})
 			for _, m := range status.Mirrors {
 				m.Views = slices.DeleteFunc(m.Views, func(v mirror.ViewStatus) bool { return v.Name != view })
 				d.show(c, m)

@@ -12,7 +12,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sidingdb/siding/internal/admin"
+	"github.com/sidingdb/siding/internal/admin/ops"
 	"github.com/sidingdb/siding/internal/config"
 	"github.com/sidingdb/siding/internal/mirror"
 	"github.com/sidingdb/siding/internal/node"
@@ -21,7 +21,7 @@ import (
 )
 
 // settled reports whether every view that a process can mirror is loaded and streaming.
-func settled(s admin.Status) bool {
+func settled(s ops.Status) bool {
 	loading := func(v mirror.ViewStatus) bool { return v.State != view.Ready && v.State != view.Stopped }
 	return !slices.ContainsFunc(s.Mirrors, func(m mirror.Status) bool {
 		return m.Phase != mirror.Streaming || slices.ContainsFunc(m.Views, loading)
@@ -29,7 +29,7 @@ func settled(s admin.Status) bool {
 }
 
 // announce says that a process is ready, and what to try.
-func (a *app) announce(d *display, c *config.Config, s admin.Status) {
+func (a *app) announce(d *display, c *config.Config, s ops.Status) {
 	d.log.Info("ready")
 	reportLive(a, d, s, func(w io.Writer) { a.writeReady(w, c, s) })
 }
@@ -41,7 +41,7 @@ func reportLive[Value any](a *app, d *display, value Value, text func(io.Writer)
 	_, _ = whole.WriteTo(d.out)
 }
 
-func (a *app) writeReady(w io.Writer, c *config.Config, s admin.Status) {
+func (a *app) writeReady(w io.Writer, c *config.Config, s ops.Status) {
 	fmt.Fprintln(w, "Siding is ready.")
 	served := c.ViewNames()
 	for _, m := range s.Mirrors {
@@ -70,8 +70,8 @@ func (a *app) writeReady(w io.Writer, c *config.Config, s admin.Status) {
 }
 
 // addrOf returns the role's part of a status, with an address that this host can dial.
-func addrOf(s admin.Status, name string) (role admin.Role) {
-	if i := slices.IndexFunc(s.Roles, func(r admin.Role) bool { return r.Name == name }); i >= 0 {
+func addrOf(s ops.Status, name string) (role ops.Role) {
+	if i := slices.IndexFunc(s.Roles, func(r ops.Role) bool { return r.Name == name }); i >= 0 {
 		role = s.Roles[i]
 		role.Addr = node.Reachable(role.Addr)
 	}
@@ -79,7 +79,7 @@ func addrOf(s admin.Status, name string) (role admin.Role) {
 }
 
 // apiURL returns the start of the HTTP API's URLs, or "" if the process does not serve it.
-func apiURL(s admin.Status) string {
+func apiURL(s ops.Status) string {
 	switch api := addrOf(s, node.APIRole); {
 	case api.Addr == "":
 		return ""

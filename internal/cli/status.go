@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sidingdb/siding/internal/admin"
+	"github.com/sidingdb/siding/internal/admin/ops"
 	"github.com/sidingdb/siding/internal/config"
 	"github.com/sidingdb/siding/internal/mirror"
 	"github.com/sidingdb/siding/internal/node"
@@ -30,7 +31,7 @@ type statusReport struct {
 	Running bool `json:"running"`
 	// Error says why the process cannot be asked.
 	Error string `json:"error,omitempty"`
-	*admin.Status
+	*ops.Status
 	// Slots come straight from the sources, for the followers that nothing streaming speaks for.
 	Slots []slotReport `json:"slots,omitempty"`
 }
@@ -72,14 +73,14 @@ func troubled(m mirror.Status) bool {
 	return m.Phase == mirror.HeldBack || slices.ContainsFunc(m.Views, func(v mirror.ViewStatus) bool { return v.State == view.Stopped })
 }
 
-func askStatus(ctx context.Context, c *config.Config) (admin.Status, error) {
+func askStatus(ctx context.Context, c *config.Config) (ops.Status, error) {
 	client, err := node.AdminClient(c)
 	if err != nil {
-		return admin.Status{}, err
+		return ops.Status{}, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
 	defer cancel()
-	return admin.GetStatus.Call(ctx, client, admin.None{})
+	return ops.GetStatus.Call(ctx, client, admin.None{})
 }
 
 func (r statusReport) write(w io.Writer, c *config.Config) {

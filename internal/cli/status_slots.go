@@ -6,7 +6,7 @@ import (
 	"io"
 	"slices"
 
-	"github.com/sidingdb/siding/internal/admin"
+	"github.com/sidingdb/siding/internal/admin/ops"
 	"github.com/sidingdb/siding/internal/config"
 	"github.com/sidingdb/siding/internal/mirror"
 	"github.com/sidingdb/siding/internal/mirror/database"
@@ -22,7 +22,7 @@ type slotReport struct {
 	Error string `json:"error,omitempty"`
 }
 
-func askSlots(ctx context.Context, c *config.Config, status admin.Status) []slotReport {
+func askSlots(ctx context.Context, c *config.Config, status ops.Status) []slotReport {
 	all, err := newFollowers(c, false, nil)
 	if err != nil {
 		return []slotReport{{Error: err.Error()}}

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sidingdb/siding/internal/admin"
+	"github.com/sidingdb/siding/internal/admin/ops"
 	"github.com/sidingdb/siding/internal/config"
 	"github.com/sidingdb/siding/internal/node"
 	"github.com/sidingdb/siding/internal/traffic"
@@ -35,7 +36,7 @@ func (a *app) trafficStatusCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			status, err := askTraffic(cmd.Context(), a, c, admin.GetTraffic, admin.None{},
+			status, err := askTraffic(cmd.Context(), a, c, ops.GetTraffic, admin.None{},
 				func(r *traffic.Router, ctx context.Context, _ admin.None) (traffic.Status, error) {
 					return r.Status(ctx), nil
 				})
@@ -118,7 +119,7 @@ func (a *app) changeTraffic(ctx context.Context, shares traffic.Shares, force bo
 	if err := shares.Check(c.CenterNames()); err != nil {
 		return usageError{err}
 	}
-	o, err := askTraffic(ctx, a, c, admin.SetTraffic, traffic.Change{Shares: shares, Force: force, By: operator()}, (*traffic.Router).Change)
+	o, err := askTraffic(ctx, a, c, ops.SetTraffic, traffic.Change{Shares: shares, Force: force, By: operator()}, (*traffic.Router).Change)
 	if err != nil {
 		return err
 	}

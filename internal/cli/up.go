@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sidingdb/siding/internal/admin"
+	"github.com/sidingdb/siding/internal/admin/ops"
 	"github.com/sidingdb/siding/internal/config"
 	"github.com/sidingdb/siding/internal/node"
 )
@@ -29,7 +29,7 @@ func (a *app) upCommand() *cobra.Command {
 			}
 			d := a.newDisplay(c.Log)
 			defer d.close()
-			return a.up(cmd.Context(), c, asked, prepare, d, func(_ context.Context, s admin.Status) { a.announce(d, c, s) })
+			return a.up(cmd.Context(), c, asked, prepare, d, func(_ context.Context, s ops.Status) { a.announce(d, c, s) })
 		},
 	}
 	cmd.Flags().BoolVar(&prepare, "prepare", false, "make the changes in the source that check asks for")
@@ -39,7 +39,7 @@ func (a *app) upCommand() *cobra.Command {
 }
 
 // up runs the roles that are asked for. It calls ready once, when the views are served.
-func (a *app) up(ctx context.Context, c *config.Config, asked []string, prepare bool, d *display, ready func(context.Context, admin.Status)) error {
+func (a *app) up(ctx context.Context, c *config.Config, asked []string, prepare bool, d *display, ready func(context.Context, ops.Status)) error {
 	roles, err := node.SelectRoles(c, asked)
 	if err != nil {
 		return usagef("--roles: %w", err)
@@ -50,7 +50,7 @@ func (a *app) up(ctx context.Context, c *config.Config, asked []string, prepare 
 			return a.preflight(ctx, o, restart)
 		}
 	}
-	o.Watch = func(ctx context.Context, status func() admin.Status) {
+	o.Watch = func(ctx context.Context, status func() ops.Status) {
 		a.announceConsole(ctx, d, c, status())
 		announced := false
 		poll(ctx, func() {

@@ -8,7 +8,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"github.com/sidingdb/siding/internal/admin"
+	"github.com/sidingdb/siding/internal/admin/ops"
 	"github.com/sidingdb/siding/internal/config"
 	"github.com/sidingdb/siding/internal/mirror"
 )
@@ -67,7 +67,7 @@ func (a *app) verifyCommand() *cobra.Command {
 // verify checks one view in one center. A failure is a result, so as not to hide the others.
 func (a *app) verify(ctx context.Context, c *config.Config, at centerClient, name string, repair bool) (results []verifiedView) {
 	err := a.withProgress(ctx, c, at, name, func() error {
-		all, err := admin.Verify.Call(ctx, at.client, admin.VerifyRequest{Center: at.center, View: name, Repair: repair})
+		all, err := ops.Verify.Call(ctx, at.client, ops.VerifyRequest{Center: at.center, View: name, Repair: repair})
 		for _, comparison := range all {
 			results = append(results, verifiedView{Comparison: comparison})
 		}

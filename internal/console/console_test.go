@@ -18,6 +18,7 @@ import (
 
 	"github.com/sidingdb/siding/batch"
 	"github.com/sidingdb/siding/internal/admin"
+	"github.com/sidingdb/siding/internal/admin/ops"
 	"github.com/sidingdb/siding/internal/agent"
 	"github.com/sidingdb/siding/internal/alert"
 	"github.com/sidingdb/siding/internal/cdr"
@@ -102,7 +103,7 @@ func newConsole(t *testing.T, s *monitor.Snapshot) *Console {
 		return o.Admin.Client(by), nil
 	}
 	o.Admin.Audit = o.Journal.Record
-	admin.HandleAlerts(o.Admin, o.Alerts)
+	ops.HandleAlerts(o.Admin, o.Alerts)
 	c := New(o)
 	t.Cleanup(c.Close)
 	return c
@@ -150,15 +151,15 @@ func TestEveryPageKeepsTextAsTextAndKeysFromViewers(t *testing.T) {
 			c.Alerts.Observe(s.Time, figures)
 			c.Journal.Record(admin.Caller{Name: markup}, markup)
 		}
-		admin.GetJob.Share(c.Admin)
-		admin.GetJob.Handle(c.Admin, func(context.Context, admin.JobID) (admin.Job, error) {
+		ops.GetJob.Share(c.Admin)
+		ops.GetJob.Handle(c.Admin, func(context.Context, ops.JobID) (ops.Job, error) {
 			status := batch.Status{Table: markup, State: batch.Running, Runners: []batch.Runner{{Waiting: markup, RowsPerSecond: 1}}, Rows: batch.RowCounts{Pending: 9}}
-			return admin.Job{Map: "dpf", Report: batch.Report{Status: status, Failures: []batch.Failure{{Key: batch.Key{markup}, Error: markup}}}}, nil
+			return ops.Job{Map: "dpf", Report: batch.Report{Status: status, Failures: []batch.Failure{{Key: batch.Key{markup}, Error: markup}}}}, nil
 		})
-		admin.CDRRejects.Handle(c.Admin, func(context.Context, admin.CDRRejectsRequest) ([]cdr.Reject, error) {
+		ops.CDRRejects.Handle(c.Admin, func(context.Context, ops.CDRRejectsRequest) ([]cdr.Reject, error) {
 			return []cdr.Reject{{Text: private}, {Bytes: []byte(private)}}, nil
 		})
-		admin.Explain.Handle(c.Admin, func(context.Context, admin.ExplainRequest) (mirror.Explanation, error) {
+		ops.Explain.Handle(c.Admin, func(context.Context, ops.ExplainRequest) (mirror.Explanation, error) {
 			return mirror.Explanation{Key: private, Source: map[string]json.RawMessage{private: must(json.Marshal(private))}, History: []mirror.JournalEntry{{Field: private}}}, nil
 		})
 		guarded := []string{"GET /access", "GET /cdr/rejects", "POST /views/inspect?key=" + url.QueryEscape(markup)}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sidingdb/siding/internal/admin"
+	"github.com/sidingdb/siding/internal/admin/ops"
 	"github.com/sidingdb/siding/internal/cdr"
 	"github.com/sidingdb/siding/internal/console/chart"
 )
@@ -18,8 +19,8 @@ const (
 )
 
 type jobPage struct {
-	admin.JobID
-	Detail  admin.Job
+	ops.JobID
+	Detail  ops.Job
 	Map     chart.Chunks
 	Problem string
 }
@@ -27,9 +28,9 @@ type jobPage struct {
 func showJob(v *visit) {
 	ctx, cancel := context.WithTimeout(v.r.Context(), readTimeout)
 	defer cancel()
-	p := jobPage{JobID: admin.JobID{Database: v.Param("database"), Job: v.Param("job")}}
+	p := jobPage{JobID: ops.JobID{Database: v.Param("database"), Job: v.Param("job")}}
 	var err error
-	if p.Detail, err = admin.GetJob.Call(ctx, v.client(), p.JobID); err != nil {
+	if p.Detail, err = ops.GetJob.Call(ctx, v.client(), p.JobID); err != nil {
 		p.Problem = err.Error()
 	}
 	p.Map = chart.NewChunks(p.Detail.Map)
@@ -40,7 +41,7 @@ func showRejects(v *visit) {
 	var rejects []cdr.Reject
 	client, err := v.Reach(v.r.Context(), v.User, cdrRole, "")
 	if err == nil {
-		rejects, err = admin.CDRRejects.Call(v.r.Context(), client, admin.CDRRejectsRequest{})
+		rejects, err = ops.CDRRejects.Call(v.r.Context(), client, ops.CDRRejectsRequest{})
 	}
 	if err != nil {
 		v.refuse(http.StatusServiceUnavailable, sentence(err.Error()))
@@ -51,7 +52,7 @@ func showRejects(v *visit) {
 
 func steer(verb, done string) func(context.Context, order) (flash, error) {
 	return func(ctx context.Context, o order) (flash, error) {
-		_, err := admin.SteerJob.Call(ctx, o.client(), admin.JobOrder{JobID: admin.JobID{Database: o.Get("database"), Job: o.Get("job")}, Verb: verb})
+		_, err := ops.SteerJob.Call(ctx, o.client(), ops.JobOrder{JobID: ops.JobID{Database: o.Get("database"), Job: o.Get("job")}, Verb: verb})
 		return flash{Text: "The job " + o.Get("job") + " " + done}, err
 	}
 }
@@ -88,7 +89,7 @@ func jobActions() map[string]action {
 			plan:    steps("job", "end the job ", "leave its pending rows as they are", "rebuild any index that it has dropped"),
 		},
 		"recycle": {
-			Title: "Recycle rejects", back: "/cdr", long: true, run: onFeed(admin.CDRRecycle, func(order) admin.None { return admin.None{} }),
+			Title: "Recycle rejects", back: "/cdr", long: true, run: onFeed(ops.CDRRecycle, func(order) admin.None { return admin.None{} }),
 			plan: steps("", "run all rejected records through the present rules", "write those that now pass to the billing directories"),
 		},
 		"reprocess": {
@@ -96,7 +97,7 @@ func jobActions() map[string]action {
 			Warning: "Billing must take the corrections in place of the file's earlier output.",
 			fields:  fieldsOf(fixed(field{Name: "file", Label: "File name", Required: true})),
 			plan:    steps("file", "read the last file called ", "write its records to the corrections, which supersede its earlier output"),
-			run:     onFeed(admin.CDRReprocess, func(o order) admin.CDRReprocessRequest { return admin.CDRReprocessRequest{File: o.Get("file")} }),
+			run:     onFeed(ops.CDRReprocess, func(o order) ops.CDRReprocessRequest { return ops.CDRReprocessRequest{File: o.Get("file")} }),
 		},
 	}
 }

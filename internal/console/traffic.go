@@ -6,6 +6,7 @@ import (
 	"strconv"
 
 	"github.com/sidingdb/siding/internal/admin"
+	"github.com/sidingdb/siding/internal/admin/ops"
 	"github.com/sidingdb/siding/internal/traffic"
 )
 
@@ -54,7 +55,7 @@ func (o order) shares() traffic.Shares {
 }
 
 func planTraffic(ctx context.Context, o order) (lines []string, err error) {
-	status, err := admin.GetTraffic.Call(ctx, o.client(), admin.None{})
+	status, err := ops.GetTraffic.Call(ctx, o.client(), admin.None{})
 	if err != nil {
 		return nil, err
 	}
@@ -77,7 +78,7 @@ func planTraffic(ctx context.Context, o order) (lines []string, err error) {
 }
 
 func setTraffic(ctx context.Context, o order) (flash, error) {
-	result, err := admin.SetTraffic.Call(ctx, o.client(), traffic.Change{Shares: o.shares(), Force: o.Has("force")})
+	result, err := ops.SetTraffic.Call(ctx, o.client(), traffic.Change{Shares: o.shares(), Force: o.Has("force")})
 	outcome := flash{Text: "In force: " + result.Setting.Shares.String() + "."}
 	if !result.Confirmed() {
 		outcome.Tone, outcome.Lines = warn, []string{"Some processes have yet to confirm it."}

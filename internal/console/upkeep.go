@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/sidingdb/siding/internal/admin"
+	"github.com/sidingdb/siding/internal/admin/ops"
 	"github.com/sidingdb/siding/internal/alert"
 	"github.com/sidingdb/siding/internal/console/account"
 	"github.com/sidingdb/siding/internal/coord"
@@ -57,7 +58,7 @@ func silenceFields(v *visit) []field {
 
 func silence(ctx context.Context, o order) (flash, error) {
 	minutes := min(o.numberOrZero("minutes"), math.MaxInt32/60)
-	_, err := admin.Silence.Call(ctx, o.client(), admin.SilenceRequest{Target: o.Get("target"), Seconds: int32(60 * minutes), Reason: o.text("reason")})
+	_, err := ops.Silence.Call(ctx, o.client(), ops.SilenceRequest{Target: o.Get("target"), Seconds: int32(60 * minutes), Reason: o.text("reason")})
 	if minutes == 0 {
 		return flash{Text: "The silence is lifted."}, err
 	}
@@ -65,7 +66,7 @@ func silence(ctx context.Context, o order) (flash, error) {
 }
 
 func testChannels(ctx context.Context, o order) (flash, error) {
-	trials, err := admin.TestAlerts.Call(ctx, o.client(), admin.None{})
+	trials, err := ops.TestAlerts.Call(ctx, o.client(), admin.None{})
 	outcome := flash{Text: "Every channel took the test alert."}
 	for _, trial := range trials {
 		if trial.Error != "" {
@@ -87,7 +88,7 @@ func upkeepActions() map[string]action {
 	}
 	return map[string]action{
 		"acknowledge": {Title: "Acknowledge", back: "/alerts", run: func(ctx context.Context, o order) (flash, error) {
-			_, err := admin.Acknowledge.Call(ctx, o.client(), admin.Acknowledgement{ID: o.Get("id")})
+			_, err := ops.Acknowledge.Call(ctx, o.client(), ops.Acknowledgement{ID: o.Get("id")})
 			return flash{Text: "Acknowledged. It will not be repeated, and its recovery will be announced."}, err
 		}},
 		"silence": {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/sidingdb/siding/internal/admin"
+	"github.com/sidingdb/siding/internal/admin/ops"
 	"github.com/sidingdb/siding/internal/mirror"
 )
 
@@ -53,7 +54,7 @@ func viewActions() map[string]action {
 				}, nil
 			},
 			run: onMirror(func(ctx context.Context, o order, client *admin.Client) (flash, error) {
-				_, err := admin.Reload.Call(ctx, client, admin.ReloadRequest{Center: o.Get("center"), View: o.Get("view")})
+				_, err := ops.Reload.Call(ctx, client, ops.ReloadRequest{Center: o.Get("center"), View: o.Get("view")})
 				return flash{Text: "Reloaded."}, err
 			}),
 		},
@@ -62,7 +63,7 @@ func viewActions() map[string]action {
 			fields: fieldsOf(view, fixed(field{Name: "keys", Label: "Keys", Kind: "textarea", Required: true, Help: "One on each line, without the view's name."})),
 			run: onMirror(func(ctx context.Context, o order, client *admin.Client) (flash, error) {
 				keys := bytes.FieldsFunc([]byte(o.Get("keys")), func(r rune) bool { return r == '\n' || r == '\r' })
-				_, err := admin.Refresh.Call(ctx, client, admin.RefreshRequest{Center: o.Get("center"), View: o.Get("view"), Keys: keys})
+				_, err := ops.Refresh.Call(ctx, client, ops.RefreshRequest{Center: o.Get("center"), View: o.Get("view"), Keys: keys})
 				return flash{Text: plural(len(keys), "key") + " refreshed."}, err
 			}),
 		},
@@ -70,7 +71,7 @@ func viewActions() map[string]action {
 }
 
 func verify(ctx context.Context, o order, client *admin.Client) (flash, error) {
-	results, err := admin.Verify.Call(ctx, client, admin.VerifyRequest{Center: o.Get("center"), View: o.Get("view"), Repair: o.Has("repair")})
+	results, err := ops.Verify.Call(ctx, client, ops.VerifyRequest{Center: o.Get("center"), View: o.Get("view"), Repair: o.Has("repair")})
 	var rows, differing int
 	outcome, repaired := flash{}, true
 	for _, r := range results {
@@ -112,7 +113,7 @@ func showKey(v *visit) {
 		c := comparison{Center: center.Name}
 		client, err := v.Reach(ctx, v.User, mirrorRole, center.Name)
 		if err == nil {
-			c.Explanation, err = admin.Explain.Call(ctx, client, admin.ExplainRequest{Center: center.Name, View: v.Param("view"), Key: []byte(v.Param("key"))})
+			c.Explanation, err = ops.Explain.Call(ctx, client, ops.ExplainRequest{Center: center.Name, View: v.Param("view"), Key: []byte(v.Param("key"))})
 		}
 		if c.compare(); err != nil {
 			c.Problem = err.Error()

@@ -19,6 +19,7 @@ import (
 
 	"github.com/sidingdb/siding/batch"
 	"github.com/sidingdb/siding/internal/admin"
+	"github.com/sidingdb/siding/internal/admin/ops"
 	"github.com/sidingdb/siding/internal/agent"
 	"github.com/sidingdb/siding/internal/alert"
 	"github.com/sidingdb/siding/internal/cdr"
@@ -100,8 +101,8 @@ func TestEachFaultBreaksItsOwnRule(t *testing.T) {
 		o := options(t)
 		o.Sources, o.Queued, o.Centers = []string{"main"}, true, []CenterOptions{{Name: "east", Own: true}}
 		m := New(o)
-		m.facts.local = &Machine{Hostname: "a", Disk: Room{1, 100}, Memory: Room{1, 100}, Watched: map[string]agent.Health{}, Reports: []Report{{Time: now, Status: admin.Status{
-			Started: now, Roles: []admin.Role{{Name: "mirror"}}, CDR: &cdr.Status{Silence: time.Minute},
+		m.facts.local = &Machine{Hostname: "a", Disk: Room{1, 100}, Memory: Room{1, 100}, Watched: map[string]agent.Health{}, Reports: []Report{{Time: now, Status: ops.Status{
+			Started: now, Roles: []ops.Role{{Name: "mirror"}}, CDR: &cdr.Status{Silence: time.Minute},
 			Mirrors:  []mirror.Status{{Source: "main", Center: "east", Phase: mirror.Streaming, Views: []mirror.ViewStatus{{Name: "v", State: view.Ready}}}},
 			Captures: []rabbitmq.Status{{Source: "main", Phase: mirror.Streaming, Queues: []rabbitmq.QueueStatus{{Center: "east", State: rabbitmq.Flowing}}}},
 		}}}}
@@ -144,7 +145,7 @@ func TestAProcessThatLeavesTheRegistryIsMissedUntilItIsForgotten(t *testing.T) {
 func TestAReportHasRecentRatesAndOutlastsOnlyACrash(t *testing.T) {
 	registry, now := prometheus.NewRegistry(), time.Now()
 	latency := promauto.With(registry).NewHistogram(prometheus.HistogramOpts{Name: "siding_api_request_duration_seconds", Buckets: []float64{0.001, 0.002, 1}})
-	r := &Reporter{Dir: t.TempDir(), Metrics: registry, Log: quiet, Status: func() admin.Status { return admin.Status{Roles: []admin.Role{{Name: apiRole}}} }}
+	r := &Reporter{Dir: t.TempDir(), Metrics: registry, Log: quiet, Status: func() ops.Status { return ops.Status{Roles: []ops.Role{{Name: apiRole}}} }}
 	var report Report
 	for second := range 20 {
 		for range 100 {

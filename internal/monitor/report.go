@@ -15,7 +15,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/sidingdb/siding/internal/admin"
+	"github.com/sidingdb/siding/internal/admin/ops"
 	"github.com/sidingdb/siding/internal/clock"
 	"github.com/sidingdb/siding/internal/insight"
 )
@@ -35,7 +35,7 @@ const (
 // nor its clock concern the reader.
 type Report struct {
 	Format int `json:"format"`
-	admin.Status
+	ops.Status
 	Center string    `json:"center"`
 	Time   time.Time `json:"time"`
 	// Stale is set by the host that reads the report, by its own clock.
@@ -83,7 +83,7 @@ func (r Report) roles() (names []string) {
 // That takes no port and no credential.
 type Reporter struct {
 	Dir, Center string
-	Status      func() admin.Status
+	Status      func() ops.Status
 	Metrics     prometheus.Gatherer
 	// Insights is by role.
 	Insights map[string]func() insight.Report

@@ -4,7 +4,7 @@ import (
 	"context"
 	"sync"
 
-	"github.com/sidingdb/siding/internal/admin"
+	"github.com/sidingdb/siding/internal/admin/ops"
 	"github.com/sidingdb/siding/internal/config"
 	"github.com/sidingdb/siding/internal/mirror/rabbitmq"
 )
@@ -33,7 +33,7 @@ func startCapture(_ context.Context, n *Node) (service, error) {
 			Name: f.Source, Source: source, Views: c.Definitions(), Queues: queues, Log: n.log, Metrics: n.metrics,
 		})
 		captures = append(captures, capture)
-		n.reporters = append(n.reporters, func(s *admin.Status) { s.Captures = append(s.Captures, capture.Status()) })
+		n.reporters = append(n.reporters, func(s *ops.Status) { s.Captures = append(s.Captures, capture.Status()) })
 	}
 	run := func(ctx context.Context) error {
 		select {

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 
 	"github.com/sidingdb/siding/internal/admin"
+	"github.com/sidingdb/siding/internal/admin/ops"
 	"github.com/sidingdb/siding/internal/cdr"
 	"github.com/sidingdb/siding/internal/cdr/supply"
 	"github.com/sidingdb/siding/internal/config"
@@ -62,12 +63,12 @@ func startCDR(_ context.Context, n *Node) (service, error) {
 		return service{}, err
 	}
 	n.metrics.MustRegister(w)
-	n.reporters = append(n.reporters, func(s *admin.Status) { s.CDR = new(w.Status()) })
-	admin.CDRRejects.Handle(n.admin, func(_ context.Context, r admin.CDRRejectsRequest) ([]cdr.Reject, error) {
+	n.reporters = append(n.reporters, func(s *ops.Status) { s.CDR = new(w.Status()) })
+	ops.CDRRejects.Handle(n.admin, func(_ context.Context, r ops.CDRRejectsRequest) ([]cdr.Reject, error) {
 		return cdr.Rejects(w.State, min(cmp.Or(r.Limit, usualRejects), maxRejects))
 	})
-	admin.CDRRecycle.Handle(n.admin, func(ctx context.Context, _ admin.None) (cdr.Report, error) { return w.Recycle(ctx) })
-	admin.CDRReprocess.Handle(n.admin, func(ctx context.Context, r admin.CDRReprocessRequest) (cdr.Report, error) {
+	ops.CDRRecycle.Handle(n.admin, func(ctx context.Context, _ admin.None) (cdr.Report, error) { return w.Recycle(ctx) })
+	ops.CDRReprocess.Handle(n.admin, func(ctx context.Context, r ops.CDRReprocessRequest) (cdr.Report, error) {
 		report, err := w.Reprocess(ctx, r.File)
 		if _, refused := errors.AsType[cdr.UsageError](err); refused {
 			err = admin.RequestError(err.Error())

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sidingdb/siding/internal/admin"
+	"github.com/sidingdb/siding/internal/admin/ops"
 	"github.com/sidingdb/siding/internal/alert"
 	"github.com/sidingdb/siding/internal/config"
 	"github.com/sidingdb/siding/internal/console"
@@ -108,10 +109,10 @@ func (n *Node) buildConsole(url string) (release func(), err error) {
 		s.Hosts = append(slices.Clip(s.Hosts), hostname)
 	}
 	accounts.Handle(s, url)
-	admin.HandleAlerts(s, alerts)
-	admin.GetStatus.Handle(s, func(context.Context, admin.None) (admin.Status, error) { return n.report(), nil })
+	ops.HandleAlerts(s, alerts)
+	ops.GetStatus.Handle(s, func(context.Context, admin.None) (ops.Status, error) { return n.report(), nil })
 	for _, share := range []func(*admin.Server){
-		admin.GetStatus.Share, admin.GetTraffic.Share, admin.GetJob.Share, control.GetStatus.Share, control.GetEvents.Share, control.GetOperation.Share,
+		ops.GetStatus.Share, ops.GetTraffic.Share, ops.GetJob.Share, control.GetStatus.Share, control.GetEvents.Share, control.GetOperation.Share,
 	} {
 		share(s)
 	}

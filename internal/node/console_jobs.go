@@ -10,6 +10,7 @@ import (
 
 	"github.com/sidingdb/siding/batch"
 	"github.com/sidingdb/siding/internal/admin"
+	"github.com/sidingdb/siding/internal/admin/ops"
 	"github.com/sidingdb/siding/internal/config"
 	"github.com/sidingdb/siding/internal/monitor"
 )
@@ -30,8 +31,8 @@ func (n *Node) openJobDatabases() (jobDatabases, error) {
 		}
 		all[name] = db
 	}
-	admin.GetJob.Handle(n.admin, all.job)
-	admin.SteerJob.Handle(n.admin, all.steer)
+	ops.GetJob.Handle(n.admin, all.job)
+	ops.SteerJob.Handle(n.admin, all.steer)
 	return all, nil
 }
 
@@ -68,7 +69,7 @@ func (all jobDatabases) find(name string) (*batch.DB, error) {
 	return all[name], nil
 }
 
-func (all jobDatabases) job(ctx context.Context, id admin.JobID) (job admin.Job, err error) {
+func (all jobDatabases) job(ctx context.Context, id ops.JobID) (job ops.Job, err error) {
 	db, err := all.find(id.Database)
 	if err != nil {
 		return job, err
@@ -94,7 +95,7 @@ func (all jobDatabases) job(ctx context.Context, id admin.JobID) (job admin.Job,
 	return job, err
 }
 
-func (all jobDatabases) steer(ctx context.Context, o admin.JobOrder) (admin.None, error) {
+func (all jobDatabases) steer(ctx context.Context, o ops.JobOrder) (admin.None, error) {
 	db, err := all.find(o.Database)
 	if err != nil {
 		return admin.None{}, err

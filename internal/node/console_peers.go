@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/sidingdb/siding/internal/admin"
+	"github.com/sidingdb/siding/internal/admin/ops"
 	"github.com/sidingdb/siding/internal/config"
 	"github.com/sidingdb/siding/internal/coord"
 	"github.com/sidingdb/siding/internal/mirror"
@@ -34,11 +35,11 @@ func peerClient(c *config.Config, m coord.Member) *admin.Client {
 }
 
 // leads reports whether a process has a role and, if that is the mirror, leads it in a center.
-func leads(s admin.Status, role, center string) bool {
+func leads(s ops.Status, role, center string) bool {
 	if role == MirrorRole {
 		return slices.ContainsFunc(s.Mirrors, func(m mirror.Status) bool { return m.Center == center && m.Phase != mirror.Standby })
 	}
-	return slices.ContainsFunc(s.Roles, func(r admin.Role) bool { return r.Name == role })
+	return slices.ContainsFunc(s.Roles, func(r ops.Role) bool { return r.Name == role })
 }
 
 // findLeader looks among the registry's members for the one that leads a role in a center, or in any if that is empty.
@@ -48,7 +49,7 @@ func findLeader(ctx context.Context, c *config.Config, members []coord.Member, r
 		_, inCenter := m.Routing[center]
 		if client := peerClient(c, m); client != nil && hasRole && (inCenter || center == "") {
 			asking, cancel := context.WithTimeout(ctx, coord.LeaseTTL)
-			status, err := admin.GetStatus.Call(asking, client, admin.None{})
+			status, err := ops.GetStatus.Call(asking, client, admin.None{})
 			if cancel(); err == nil && leads(status, role, center) {
 				return client, nil
 			}
@@ -88,7 +89,7 @@ func MirrorClient(ctx context.Context, c *config.Config, center string) (*admin.
 	ctx, cancel := context.WithTimeout(ctx, 2*coord.LeaseTTL)
 	defer cancel()
 	if localErr == nil {
-		if status, err := admin.GetStatus.Call(ctx, local, admin.None{}); err == nil && leads(status, MirrorRole, center) {
+		if status, err := ops.GetStatus.Call(ctx, local, admin.None{}); err == nil && leads(status, MirrorRole, center) {
 			return local, nil
 		}
 	}

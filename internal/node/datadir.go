@@ -13,7 +13,7 @@ import (
 
 	"github.com/gofrs/flock"
 
-	"github.com/sidingdb/siding/internal/admin"
+	"github.com/sidingdb/siding/internal/admin/ops"
 )
 
 // A DataDir is the directory of a configuration's local state. For each role, run/ROLE.lock is locked
@@ -31,7 +31,7 @@ const recordFormat = 1
 type Record struct {
 	Format int `json:"format"`
 	PID    int `json:"pid"`
-	admin.Role
+	ops.Role
 }
 
 // standbyPoll is how often a standby tries the locks, and so about how long a takeover waits.
@@ -99,7 +99,7 @@ func (d DataDir) await(ctx context.Context, roles []string, log *slog.Logger) (r
 	}
 }
 
-func (d DataDir) record(role admin.Role) error {
+func (d DataDir) record(role ops.Role) error {
 	return writeJSON(d.recordOf(role.Name), Record{Format: recordFormat, PID: os.Getpid(), Role: role})
 }
 

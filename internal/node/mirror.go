@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sidingdb/siding/internal/admin"
+	"github.com/sidingdb/siding/internal/admin/ops"
 	"github.com/sidingdb/siding/internal/config"
 	"github.com/sidingdb/siding/internal/mirror"
 )
@@ -38,7 +39,7 @@ func startMirror(_ context.Context, n *Node) (service, error) {
 				return service{}, err
 			}
 			byCenter[center], all = append(byCenter[center], m), append(all, m)
-			n.reporters = append(n.reporters, func(s *admin.Status) { s.Mirrors = append(s.Mirrors, m.Status()) })
+			n.reporters = append(n.reporters, func(s *ops.Status) { s.Mirrors = append(s.Mirrors, m.Status()) })
 		}
 	}
 	byCenter[""] = byCenter[n.config.Home]
@@ -85,18 +86,18 @@ func (n *Node) newMirror(name, center string) (*mirror.Mirror, error) {
 }
 
 func (ms mirrors) handle(server *admin.Server) {
-	admin.Verify.Handle(server, func(ctx context.Context, r admin.VerifyRequest) ([]mirror.Comparison, error) {
+	ops.Verify.Handle(server, func(ctx context.Context, r ops.VerifyRequest) ([]mirror.Comparison, error) {
 		return onEachSource(ctx, ms, r.Center, func(ctx context.Context, m *mirror.Mirror) (mirror.Comparison, error) {
 			return m.Verify(ctx, r.View, r.Repair)
 		})
 	})
-	admin.Reload.Handle(server, func(ctx context.Context, r admin.ReloadRequest) (admin.None, error) {
+	ops.Reload.Handle(server, func(ctx context.Context, r ops.ReloadRequest) (admin.None, error) {
 		_, err := onEachSource(ctx, ms, r.Center, func(ctx context.Context, m *mirror.Mirror) (admin.None, error) {
 			return admin.None{}, m.Reload(ctx, r.View)
 		})
 		return admin.None{}, err
 	})
-	admin.Refresh.Handle(server, func(ctx context.Context, r admin.RefreshRequest) (admin.None, error) {
+	ops.Refresh.Handle(server, func(ctx context.Context, r ops.RefreshRequest) (admin.None, error) {
 		if len(r.Keys) == 0 {
 			return admin.None{}, admin.RequestError("name at least one key")
 		}
@@ -105,7 +106,7 @@ func (ms mirrors) handle(server *admin.Server) {
 		})
 		return admin.None{}, err
 	})
-	admin.Explain.Handle(server, func(ctx context.Context, r admin.ExplainRequest) (mirror.Explanation, error) {
+	ops.Explain.Handle(server, func(ctx context.Context, r ops.ExplainRequest) (mirror.Explanation, error) {
 		parts, err := onEachSource(ctx, ms, r.Center, func(ctx context.Context, m *mirror.Mirror) (mirror.Explanation, error) {
 			return m.Explain(ctx, r.View, r.Key)
 		})

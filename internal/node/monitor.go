@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/sidingdb/siding/internal/admin"
+	"github.com/sidingdb/siding/internal/admin/ops"
 	"github.com/sidingdb/siding/internal/agent"
 	"github.com/sidingdb/siding/internal/alert"
 	"github.com/sidingdb/siding/internal/config"
@@ -51,7 +52,7 @@ func (n *Node) newMonitor(url string, alerts *alert.Manager, jobs jobDatabases) 
 	}
 	if len(c.Centers) > 1 {
 		o.Traffic = func(ctx context.Context) (traffic.Status, error) {
-			return admin.GetTraffic.Call(ctx, own, admin.None{})
+			return ops.GetTraffic.Call(ctx, own, admin.None{})
 		}
 	}
 	for _, name := range c.CenterNames() {

@@ -16,6 +16,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
 	"github.com/sidingdb/siding/internal/admin"
+	"github.com/sidingdb/siding/internal/admin/ops"
 	"github.com/sidingdb/siding/internal/agent"
 	"github.com/sidingdb/siding/internal/config"
 	"github.com/sidingdb/siding/internal/coord"
@@ -35,7 +36,7 @@ type Options struct {
 	// told whether the data directory has seen a start before.
 	Preflight func(ctx context.Context, restart bool) error
 	// Watch, if set, is called once every role has started. It must return when its context ends.
-	Watch func(ctx context.Context, status func() admin.Status)
+	Watch func(ctx context.Context, status func() ops.Status)
 }
 
 // A Node is what the roles of one process share. Its fields change only while roles are starting.
@@ -63,8 +64,8 @@ type Node struct {
 	// admin takes the operations of roles. They are served if the console role runs.
 	admin *admin.Server
 	// status holds what never changes, and each of reporters adds a role's present state to a copy.
-	status    admin.Status
-	reporters []func(*admin.Status)
+	status    ops.Status
+	reporters []func(*ops.Status)
 	// reporter leaves this process's figures for consoles. monitor is nil without the console role.
 	reporter *monitor.Reporter
 	monitor  *monitor.Monitor
@@ -95,12 +96,12 @@ func Run(ctx context.Context, o Options) error {
 	n.admin = admin.NewServer(n.metrics, o.Log)
 	n.traffic = n.newSharedRouter(o.Roles)
 	defer n.traffic.close()
-	n.status = admin.Status{Product: o.Config.Product, Version: o.Version, PID: os.Getpid(), Started: time.Now()}
+	n.status = ops.Status{Product: o.Config.Product, Version: o.Version, PID: os.Getpid(), Started: time.Now()}
 	selected := slices.DeleteFunc(roles(), func(r role) bool { return !slices.Contains(o.Roles, r.name) })
 	return n.run(ctx, selected, o.Watch)
 }
 
-func (n *Node) run(parent context.Context, selected []role, watch func(context.Context, func() admin.Status)) (err error) {
+func (n *Node) run(parent context.Context, selected []role, watch func(context.Context, func() ops.Status)) (err error) {
 	ctx, end := context.WithCancel(parent)
 	defer end()
 	n.started, n.reporter = make(chan struct{}), n.newReporter()
@@ -166,7 +167,7 @@ func unlessStopped(ctx context.Context, err error) error {
 	return err
 }
 
-func (n *Node) report() admin.Status {
+func (n *Node) report() ops.Status {
 	status := n.status
 	for _, add := range n.reporters {
 		add(&status)

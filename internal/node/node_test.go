@@ -9,7 +9,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/sidingdb/siding/internal/admin"
+	"github.com/sidingdb/siding/internal/admin/ops"
 	"github.com/sidingdb/siding/internal/config"
 )
 
@@ -47,7 +47,7 @@ func TestRolesStopInReverseOrder(t *testing.T) {
 			ctx, stop := context.WithCancel(t.Context())
 			defer stop()
 			err := n.run(ctx, []role{named("a", nil, nil), named("b", nil, nil), named("c", c.startErr, c.runErr)},
-				func(context.Context, func() admin.Status) {
+				func(context.Context, func() ops.Status) {
 					if c.runErr == nil {
 						stop()
 					}
@@ -87,7 +87,7 @@ func TestARecordCountsOnlyWhileItsLockIsHeld(t *testing.T) {
 	}
 	record := func() {
 		t.Helper()
-		if err := d.record(admin.Role{Name: "api", Addr: "127.0.0.1:1"}); err != nil {
+		if err := d.record(ops.Role{Name: "api", Addr: "127.0.0.1:1"}); err != nil {
 			t.Fatal(err)
 		}
 	}

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/sidingdb/siding/internal/admin"
+	"github.com/sidingdb/siding/internal/admin/ops"
 	"github.com/sidingdb/siding/internal/config"
 	"github.com/sidingdb/siding/internal/yamlfile"
 )
@@ -79,6 +79,6 @@ func SelectRoles(c *config.Config, asked []string) ([]string, error) {
 	return selected, nil
 }
 
-func (s service) describe(name string) admin.Role {
-	return admin.Role{Name: name, Addr: s.addr, TLS: s.tls}
+func (s service) describe(name string) ops.Role {
+	return ops.Role{Name: name, Addr: s.addr, TLS: s.tls}
 }

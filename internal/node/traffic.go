@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	"github.com/sidingdb/siding/internal/admin"
+	"github.com/sidingdb/siding/internal/admin/ops"
 	"github.com/sidingdb/siding/internal/agent"
 	"github.com/sidingdb/siding/internal/clock"
 	"github.com/sidingdb/siding/internal/config"
@@ -36,15 +37,15 @@ func (n *Node) newSharedRouter(roles []string) *sharedRouter {
 	if len(n.config.Centers) < 2 {
 		return s
 	}
-	admin.GetTraffic.Share(n.admin)
-	admin.GetTraffic.Handle(n.admin, func(ctx context.Context, _ admin.None) (traffic.Status, error) {
+	ops.GetTraffic.Share(n.admin)
+	ops.GetTraffic.Handle(n.admin, func(ctx context.Context, _ admin.None) (traffic.Status, error) {
 		r, err := s.get(ctx)
 		if err != nil {
 			return traffic.Status{}, err
 		}
 		return r.Status(ctx), nil
 	})
-	admin.SetTraffic.Handle(n.admin, func(ctx context.Context, change traffic.Change) (traffic.Outcome, error) {
+	ops.SetTraffic.Handle(n.admin, func(ctx context.Context, change traffic.Change) (traffic.Outcome, error) {
 		r, err := s.get(ctx)
 		if err != nil {
 			return traffic.Outcome{}, err

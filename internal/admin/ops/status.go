@@ -1,12 +1,19 @@
-package admin
+// Package ops declares what the admin API can be asked about a process and its roles. It stands apart
+// from package admin so that agents and controllers, which declare their own, need not import the roles.
+package ops
 
 import (
+	"net/http"
 	"time"
 
+	"github.com/sidingdb/siding/internal/admin"
 	"github.com/sidingdb/siding/internal/cdr"
 	"github.com/sidingdb/siding/internal/mirror"
 	"github.com/sidingdb/siding/internal/mirror/rabbitmq"
 )
+
+// GetStatus is answered by every process that has the console role.
+var GetStatus = admin.Operation[admin.None, Status]{Method: http.MethodGet, Path: "/admin/v1/status"}
 
 // Status is the state of a running process.
 type Status struct {

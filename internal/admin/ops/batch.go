@@ -1,15 +1,16 @@
-package admin
+package ops
 
 import (
 	"net/http"
 
 	"github.com/sidingdb/siding/batch"
+	"github.com/sidingdb/siding/internal/admin"
 )
 
 // The operations on batch jobs.
 var (
-	GetJob   = Operation[JobID, Job]{http.MethodPost, "/admin/v1/batch/job"}
-	SteerJob = Operation[JobOrder, None]{http.MethodPost, "/admin/v1/batch/steer"}
+	GetJob   = admin.Operation[JobID, Job]{Method: http.MethodPost, Path: "/admin/v1/batch/job"}
+	SteerJob = admin.Operation[JobOrder, admin.None]{Method: http.MethodPost, Path: "/admin/v1/batch/steer"}
 )
 
 // A JobID names a job in a source, or in one of batch.databases.
