@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os/exec"
+	"path/filepath"
 	"strings"
 
 	"github.com/chromedp/chromedp"
@@ -17,8 +19,6 @@ import (
 const (
 	chunks    = 10_000
 	chunkRows = 8
-	// welcome matches the link of a first start.
-	welcome = `http://\S+/welcome\S+`
 	// loadTime is from the start of a navigation to the end of its load event.
 	loadTime = `performance.getEntriesByType("navigation")[0].loadEventEnd`
 )
@@ -56,10 +56,15 @@ func (b *bench) pages(ctx context.Context) (table []figures.Figure, err error) {
 		return nil, err
 	}
 	config := fmt.Sprintf("grid: {addrs: [%s]}\nbatch: {databases: {bank: %q}}\nproxy: {listen: 127.0.0.1:0}\nconsole: {listen: 127.0.0.1:0}\n", g.Addrs()[0], database)
-	up, link, err := b.start(ctx, config, welcome, "up")
+	up, _, err := b.start(ctx, config, "The console is at", "up")
 	if err != nil {
 		return nil, err
 	}
+	printed, err := exec.CommandContext(ctx, b.binary, "console", "link", "-c", filepath.Join(b.dir, "siding.yaml")).Output()
+	if err != nil {
+		return nil, fmt.Errorf("siding console link: %w", err)
+	}
+	link := strings.TrimSpace(string(printed))
 	settle(ctx)
 	idle, err := idleShare(ctx, up)
 	if err != nil {

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -71,11 +70,16 @@ func TestAnOperatorRunsTheProductFromABrowser(t *testing.T) {
 	_, err := db.Exec(t.Context(), `UPDATE contacts SET username = $1, note = $1 WHERE id = $2`, markup, crashRows)
 	s.must(err)
 	up := s.startWith(fmt.Sprintf(consoleConfig, s.source), "--prepare")
-	link := regexp.MustCompile(`http://\S+/welcome\S+`).FindString(up.log())
+	if strings.Contains(up.log(), "/welcome") {
+		t.Errorf("a link that makes an operator is in the log:\n%s", up.log())
+	}
+	link, err := s.try(0, "/welcome", "console", "link")
+	s.must(err)
+	link = strings.TrimSpace(link)
 	base, _, _ := strings.Cut(link, "/welcome")
 	b := newBrowser(t)
 
-	// The first start's link works once, and after that only the password does.
+	// A link works once, and after that only the password does.
 	b.setUpAccount(link, "ann")
 	b.sees(".flow", `(?s)main.*into east.*in step.*west.*serving.*Redis proxy.*1 up`)
 	b.follow(`[action="/logout"] button`)

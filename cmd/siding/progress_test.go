@@ -26,7 +26,7 @@ func TestAnInterruptedCommandExitsWithThree(t *testing.T) {
 	}
 }
 
-func TestALoadShowsABarOnATerminal(t *testing.T) {
+func TestATerminalGetsABarAndTheConsolesLink(t *testing.T) {
 	t.Parallel()
 	s, _ := newCrashSite(t)
 	s.configure(crawl)
@@ -45,6 +45,7 @@ func TestALoadShowsABarOnATerminal(t *testing.T) {
 	s.must(errors.Join(err, line.Close()))
 	defer d.signal(syscall.SIGKILL)
 	s.must(d.awaitLog(`(?s)msg=listening.*load contacts +\[.*\] *\d+% +[\d,]+ rows read`))
+	s.must(d.awaitLog(`http://\S+/welcome`))
 	if status := d.signal(syscall.SIGINT); status != 0 {
 		t.Errorf("the exit status is %d:\n%s", status, d.log())
 	}

@@ -97,7 +97,7 @@ func (a *app) removeAccountCommand() *cobra.Command {
 }
 
 // announceConsole says where this process's console is, with a one-time link while it has no users.
-// The link is a secret, so it is not logged, and is left out of JSON, which programs read.
+// The link is a secret, so only a terminal gets it: a service's standard output is its log.
 func (a *app) announceConsole(ctx context.Context, d *display, c *config.Config, s ops.Status) {
 	if a.json || addrOf(s, node.ConsoleRole).Addr == "" {
 		return
@@ -111,6 +111,8 @@ func (a *app) announceConsole(ctx context.Context, d *display, c *config.Config,
 	case ctx.Err() != nil:
 	case err != nil:
 		d.log.Warn("cannot make a link to the console; try `siding console link`", "error", err)
+	case entrance.Link != "" && !isTerminal(a.stdout):
+		fmt.Fprintf(d.out, "The console is at %s. This prints a link that makes its first account:\n  %s\n", entrance.URL, a.commandLine("console link"))
 	case entrance.Link != "":
 		fmt.Fprintf(d.out, "Open the console and make its first account. This link works once, within an hour:\n  %s\n", entrance.Link)
 	default:
