@@ -8,6 +8,7 @@ BENCH ?= mirror queue http proxy batch cdr console
 BENCHFLAGS ?=
 DRILL ?= drill centers
 DRILLFLAGS ?=
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
 export CGO_ENABLED = 0
 
@@ -15,10 +16,13 @@ setup = scripts/setup.sh
 # Expanded in the recipe's shell, after the set-up has installed things.
 with_tools = PATH="$$($(setup) path $(SERVERS))"
 
-.PHONY: build demo test test-zookeeper lint bench drill servers all-servers clean
+.PHONY: build dist demo test test-zookeeper lint bench drill servers all-servers clean
 
 build:
 	go build -trimpath -o bin/siding ./cmd/siding
+
+dist:
+	scripts/dist.sh $(PLATFORMS)
 
 demo: servers build
 	$(with_tools) bin/siding demo
@@ -56,4 +60,4 @@ all-servers: servers
 	@$(setup) broker $(SERVERS)
 
 clean:
-	rm -rf bin
+	rm -rf bin dist
