@@ -8,6 +8,7 @@ import (
 
 	"github.com/sidingdb/siding/batch"
 	"github.com/sidingdb/siding/internal/admin"
+	"github.com/sidingdb/siding/internal/preflight"
 )
 
 // The exit statuses.
@@ -38,6 +39,7 @@ func hidePasswords(message string) string {
 // exit prints a command's error and returns its exit status.
 func (a *app) exit(ctx context.Context, err error) int {
 	_, usage := errors.AsType[usageError](err)
+	_, misconfigured := errors.AsType[preflight.ConfigError](err)
 	_, refused := errors.AsType[admin.RequestError](err)
 	status := exitFailed
 	switch {
@@ -45,7 +47,7 @@ func (a *app) exit(ctx context.Context, err error) int {
 		return exitDone
 	case errors.Is(err, errReported):
 		return exitFailed
-	case usage || refused:
+	case usage || misconfigured || refused:
 		status = exitUsage
 	case errors.Is(err, batch.ErrStopped):
 		status = exitStopped

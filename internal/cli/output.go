@@ -14,11 +14,11 @@ import (
 	"unicode/utf16"
 	"unicode/utf8"
 
-	"github.com/dustin/go-humanize"
 	"github.com/jackc/pglogrepl"
 	"golang.org/x/term"
 
 	"github.com/sidingdb/siding/internal/config"
+	"github.com/sidingdb/siding/internal/spell"
 )
 
 // report prints a command's result: value under --json, and otherwise what text writes, with its
@@ -91,16 +91,8 @@ func (a *app) logger(w io.Writer, c config.Log) *slog.Logger {
 	return slog.New(slog.NewTextHandler(w, options))
 }
 
-// count spells a number with its noun.
-func count(n int64, one, many string) string {
-	if n == 1 {
-		return "1 " + one
-	}
-	return humanize.Comma(n) + " " + many
-}
-
-// size spells a number of bytes.
-func size(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }
+// count and size are short names for what nearly every report needs.
+var count, size = spell.Count, spell.Size
 
 // lsn spells a commit position as PostgreSQL does.
 func lsn(position uint64) string { return pglogrepl.LSN(position).String() }

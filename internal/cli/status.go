@@ -24,6 +24,9 @@ import (
 // shownEvents is how many of the latest events the text form has. The JSON has all.
 const shownEvents = 5
 
+// lookTimeout bounds a look at a process or a source that may be frozen.
+const lookTimeout = 15 * time.Second
+
 // A statusReport is the report of `siding status`.
 type statusReport struct {
 	// OK says that a process runs, with no source held back, no view stopped and no problem in the feed.

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
+	"sync"
 
 	"github.com/sidingdb/siding/internal/admin/ops"
 	"github.com/sidingdb/siding/internal/config"
@@ -12,6 +14,8 @@ import (
 	"github.com/sidingdb/siding/internal/mirror/database"
 	"github.com/sidingdb/siding/internal/mirror/rabbitmq"
 	"github.com/sidingdb/siding/internal/mysqlurl"
+	"github.com/sidingdb/siding/internal/node"
+	"github.com/sidingdb/siding/internal/preflight"
 )
 
 // A slotReport is one follower's place in its source's log.
@@ -22,27 +26,40 @@ type slotReport struct {
 	Error string `json:"error,omitempty"`
 }
 
-func askSlots(ctx context.Context, c *config.Config, status ops.Status) []slotReport {
-	all, err := newFollowers(c, false, nil)
-	if err != nil {
-		return []slotReport{{Error: err.Error()}}
+// askSlots asks all at once, so that a silent source holds up no other.
+func askSlots(ctx context.Context, c *config.Config, status ops.Status) (reports []slotReport) {
+	for _, f := range c.Followers(c.OwnCenters()) {
+		if len(c.Views) > 0 && !streams(c, status, f) {
+			reports = append(reports, slotReport{Follower: f})
+		}
 	}
-	all = slices.DeleteFunc(all, func(f *checkedFollower) bool {
-		return slices.ContainsFunc(status.Captures, func(s rabbitmq.Status) bool { return s.Source == f.Source && s.Phase == mirror.Streaming }) ||
-			slices.ContainsFunc(status.Mirrors, func(m mirror.Status) bool {
-				return m.Source == f.Source && (m.Center == f.Center || c.Queued()) && m.Phase == mirror.Streaming
-			})
-	})
+	slices.SortStableFunc(reports, func(a, b slotReport) int { return strings.Compare(a.Source, b.Source) })
 	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
 	defer cancel()
-	reports := make([]slotReport, len(all))
-	all.each(func(i int, f *checkedFollower) {
-		slot, err := f.source.Slot(ctx)
-		if reports[i] = (slotReport{Follower: f.Follower, Slot: slot}); err != nil {
-			reports[i].Error = err.Error()
-		}
-	})
+	var asking sync.WaitGroup
+	for i := range reports {
+		asking.Go(func() { reports[i].ask(ctx, c) })
+	}
+	asking.Wait()
 	return reports
+}
+
+// streams reports whether a process speaks for a follower.
+func streams(c *config.Config, status ops.Status, f config.Follower) bool {
+	return slices.ContainsFunc(status.Captures, func(s rabbitmq.Status) bool { return s.Source == f.Source && s.Phase == mirror.Streaming }) ||
+		slices.ContainsFunc(status.Mirrors, func(m mirror.Status) bool {
+			return m.Source == f.Source && (m.Center == f.Center || c.Queued()) && m.Phase == mirror.Streaming
+		})
+}
+
+func (r *slotReport) ask(ctx context.Context, c *config.Config) {
+	source, err := node.Source(c, r.Follower, false, nil)
+	if err == nil {
+		r.Slot, err = source.Slot(ctx)
+	}
+	if err != nil {
+		r.Error = err.Error()
+	}
 }
 
 func isMySQL(c *config.Config, source string) bool { return mysqlurl.Is(string(c.Sources[source])) }
@@ -52,7 +69,7 @@ func (r slotReport) write(w io.Writer, c *config.Config) {
 	if isMySQL(c, r.Source) {
 		text = r.ofMySQL()
 	}
-	fmt.Fprintf(w, "\n%s\n", title(findings{{Name: text}}.about(c, r.Source, r.Center)[0]))
+	fmt.Fprintf(w, "\n%s\n", preflight.Title(preflight.Findings{{Name: text}}.About(c, r.Source, r.Center)[0]))
 }
 
 func (r slotReport) ofPostgres() string {

@@ -10,6 +10,7 @@ import (
 	"github.com/sidingdb/siding/internal/admin/ops"
 	"github.com/sidingdb/siding/internal/config"
 	"github.com/sidingdb/siding/internal/node"
+	"github.com/sidingdb/siding/internal/preflight"
 )
 
 func (a *app) upCommand() *cobra.Command {
@@ -47,7 +48,11 @@ func (a *app) up(ctx context.Context, c *config.Config, asked []string, prepare 
 	o := node.Options{Config: c, Roles: roles, Prepare: prepare, Version: buildVersion(), Log: d.log}
 	if slices.Contains(roles, node.MirrorRole) || slices.Contains(roles, node.CaptureRole) {
 		o.Preflight = func(ctx context.Context, restart bool) error {
-			return a.preflight(ctx, o, restart)
+			failures, err := preflight.Start(ctx, o, restart)
+			if len(failures) > 0 {
+				return a.reportFindings(failures)
+			}
+			return err
 		}
 	}
 	o.Watch = func(ctx context.Context, status func() ops.Status) {

@@ -1,4 +1,4 @@
-package cli
+package preflight
 
 import (
 	"context"
@@ -18,12 +18,17 @@ import (
 type checkedFollower struct {
 	config.Follower
 	source database.Source
-	found  findings
+	found  Findings
 	// err says why it could not be checked.
 	err error
 }
 
 type followers []*checkedFollower
+
+// A ConfigError means that a source cannot be checked as it is configured.
+type ConfigError struct{ error }
+
+func (e ConfigError) Unwrap() error { return e.error }
 
 // newFollowers orders them by source.
 func newFollowers(c *config.Config, prepare bool, log *slog.Logger) (all followers, err error) {
@@ -33,7 +38,7 @@ func newFollowers(c *config.Config, prepare bool, log *slog.Logger) (all followe
 	for _, f := range c.Followers(c.OwnCenters()) {
 		source, err := node.Source(c, f, prepare, log)
 		if err != nil {
-			return nil, usageError{err}
+			return nil, ConfigError{err}
 		}
 		all = append(all, &checkedFollower{Follower: f, source: source})
 	}
@@ -41,25 +46,21 @@ func newFollowers(c *config.Config, prepare bool, log *slog.Logger) (all followe
 	return all, nil
 }
 
-// each visits all at once, so that a silent source holds up no other.
-func (fs followers) each(visit func(int, *checkedFollower)) {
+// check visits all at once, so that a silent source holds up no other.
+func (fs followers) check(ctx context.Context) {
 	var running sync.WaitGroup
-	for i, f := range fs {
-		running.Go(func() { visit(i, f) })
+	for _, f := range fs {
+		running.Go(func() {
+			if f.found, f.err = f.source.Check(ctx); f.err != nil {
+				f.found = Findings{failed("source", "%v", f.err)}
+			}
+		})
 	}
 	running.Wait()
 }
 
-func (fs followers) check(ctx context.Context) {
-	fs.each(func(_ int, f *checkedFollower) {
-		if f.found, f.err = f.source.Check(ctx); f.err != nil {
-			f.found = findings{failed("source", "%v", f.err)}
-		}
-	})
-}
-
 // findings gives once, and without a center, what a source's followers all find.
-func (fs followers) findings(c *config.Config) (all findings) {
+func (fs followers) findings(c *config.Config) (all Findings) {
 	for _, f := range fs {
 		for _, found := range f.found {
 			center := f.Center
@@ -68,7 +69,7 @@ func (fs followers) findings(c *config.Config) (all findings) {
 			}) {
 				center = ""
 			}
-			if placed := (findings{found}).about(c, f.Source, center)[0]; !slices.Contains(all, placed) {
+			if placed := (Findings{found}).About(c, f.Source, center)[0]; !slices.Contains(all, placed) {
 				all = append(all, placed)
 			}
 		}
@@ -79,7 +80,7 @@ func (fs followers) findings(c *config.Config) (all findings) {
 // sizes are those of the views, in each source that can tell.
 type sizes struct {
 	bySource map[string][]database.Estimate
-	unknown  findings
+	unknown  Findings
 }
 
 func (fs followers) measure(ctx context.Context, c *config.Config) sizes {
@@ -91,14 +92,14 @@ func (fs followers) measure(ctx context.Context, c *config.Config) sizes {
 		if estimates, err := f.source.Estimate(ctx); err == nil {
 			s.bySource[f.Source] = estimates
 		} else {
-			s.unknown = append(s.unknown, findings{warned("size", "the size of the views is unknown: %v", err)}.about(c, f.Source, "")...)
+			s.unknown = append(s.unknown, Findings{warned("size", "the size of the views is unknown: %v", err)}.About(c, f.Source, "")...)
 		}
 	}
 	return s
 }
 
 // checkShards compares what readers go by, since one descriptor serves for all of a view's sources.
-func (s sizes) checkShards(c *config.Config) (all findings) {
+func (s sizes) checkShards(c *config.Config) (all Findings) {
 	for i, def := range c.Definitions() {
 		var sources, spellings []string
 		for _, source := range c.SourceNames() {

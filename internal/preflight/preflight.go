@@ -1,4 +1,6 @@
-package cli
+// Package preflight checks whether the sources, the grids, the queue and this host can carry a
+// configuration, and says how to mend what cannot.
+package preflight
 
 import (
 	"context"
@@ -14,18 +16,30 @@ import (
 // restartPatience is how long a silent source, or a locked table, may keep a restart from serving.
 const restartPatience = 5 * time.Second
 
-// preflight prepares the sources if asked, and reports what keeps the roles from starting.
+// All makes every check, and changes nothing.
+func All(ctx context.Context, c *config.Config) (Findings, error) {
+	followers, err := newFollowers(c, false, nil)
+	if err != nil {
+		return nil, err
+	}
+	followers.check(ctx)
+	ofGrids, rooms := checkGrids(ctx, c)
+	sizes := followers.measure(ctx, c)
+	return slices.Concat(followers.findings(c), sizes.checkShards(c), ofGrids, checkQueue(ctx, c), sizes.checkRoom(ctx, c, rooms)), ctx.Err()
+}
+
+// Start prepares the sources if asked, and returns the failures that keep the roles from starting.
 //
 // A first start is strict, since a person is watching. Once the system has run, a restart must not
 // turn a partial failure into a whole one: a source that is away, or one view's fault, is left to
 // the mirror, which waits or stops that view alone.
-func (a *app) preflight(ctx context.Context, o node.Options, restart bool) (err error) {
+func Start(ctx context.Context, o node.Options, restart bool) (failures Findings, err error) {
 	c := o.Config
 	var sources followers
 	// With a queue, only capture need reach the sources.
 	if slices.Contains(o.Roles, node.CaptureRole) || !c.Queued() {
 		if sources, err = newFollowers(c, o.Prepare, o.Log); err != nil {
-			return err
+			return nil, err
 		}
 	}
 	checking := ctx
@@ -35,23 +49,23 @@ func (a *app) preflight(ctx context.Context, o node.Options, restart bool) (err 
 		defer cancel()
 	}
 	if sources.check(checking); ctx.Err() != nil {
-		return ctx.Err()
+		return nil, ctx.Err()
 	}
 	for _, f := range sources {
 		f.found = slices.DeleteFunc(f.found, func(found database.Finding) bool { return o.Prepare && found.Preparable })
 	}
 	if restart || sources.haveRun(ctx) {
-		return a.judgeRestart(c, sources, o.Log)
+		return judgeRestart(c, sources, o.Log), nil
 	}
 	for _, f := range sources {
 		if f.err != nil {
-			return f.err
+			return nil, f.err
 		}
 	}
 
 	sizes := sources.measure(ctx, c)
 	all := slices.Concat(sources.findings(c), sizes.checkShards(c), checkQueue(ctx, c))
-	var ofGrids findings
+	var ofGrids Findings
 	var rooms map[string]*gridRoom
 	if slices.Contains(o.Roles, node.MirrorRole) {
 		ofGrids, rooms = checkGrids(ctx, c)
@@ -63,32 +77,32 @@ func (a *app) preflight(ctx context.Context, o node.Options, restart bool) (err 
 		all = append(all, f)
 	}
 	if err := ctx.Err(); err != nil {
-		return err
+		return nil, err
 	}
-	if failures := all.at(database.Failed); len(failures) > 0 {
-		return a.reportFindings(failures)
+	if failures := all.At(database.Failed); len(failures) > 0 {
+		return failures, nil
 	}
 	// Sizes are estimates, which must not have the last word.
 	logFindings(o.Log, append(all, sizes.checkRoom(ctx, c, rooms)...))
 	for i := 0; i < len(sources) && o.Prepare && err == nil; i++ {
 		err = sources[i].source.Prepare(ctx)
 	}
-	return err
+	return nil, err
 }
 
 // judgeRestart refuses only if every source answers, and none can be followed at all. The mirror
 // prepares tables as it goes, so that a busy one holds up no other.
-func (a *app) judgeRestart(c *config.Config, sources followers, log *slog.Logger) error {
+func judgeRestart(c *config.Config, sources followers, log *slog.Logger) (failures Findings) {
 	hopeless := len(sources) > 0
 	for _, f := range sources {
 		if f.err != nil {
 			log.Warn("starting without the source", "source", f.Source, "error", f.err)
 			f.found = nil
 		}
-		hopeless = hopeless && slices.ContainsFunc(f.found.at(database.Failed), func(found database.Finding) bool { return found.View == "" })
+		hopeless = hopeless && slices.ContainsFunc(f.found.At(database.Failed), func(found database.Finding) bool { return found.View == "" })
 	}
 	if hopeless {
-		return a.reportFindings(sources.findings(c).at(database.Failed))
+		return sources.findings(c).At(database.Failed)
 	}
 	logFindings(log, sources.findings(c))
 	return nil
@@ -107,12 +121,4 @@ func (fs followers) haveRun(ctx context.Context) (have bool) {
 		}
 	}
 	return have
-}
-
-func logFindings(log *slog.Logger, all findings) {
-	for _, f := range all {
-		if f.Level != database.OK {
-			log.Warn("a check asks for attention", "check", title(f), "detail", f.Detail, "fix", f.Fix)
-		}
-	}
 }

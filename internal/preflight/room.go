@@ -1,4 +1,4 @@
-package cli
+package preflight
 
 import (
 	"context"
@@ -13,6 +13,7 @@ import (
 
 	"github.com/sidingdb/siding/internal/config"
 	"github.com/sidingdb/siding/internal/mirror/database"
+	"github.com/sidingdb/siding/internal/spell"
 	"github.com/sidingdb/siding/internal/view"
 )
 
@@ -49,7 +50,7 @@ func spillBytes(e database.Estimate) int64 {
 }
 
 // checkRoom says whether the views fit in each grid whose room is known, and their spill on the disk.
-func (s sizes) checkRoom(ctx context.Context, c *config.Config, rooms map[string]*gridRoom) findings {
+func (s sizes) checkRoom(ctx context.Context, c *config.Config, rooms map[string]*gridRoom) Findings {
 	all, estimates := s.unknown, slices.Concat(slices.Collect(maps.Values(s.bySource))...)
 	if len(estimates) == 0 {
 		return all
@@ -65,8 +66,8 @@ func (s sizes) checkRoom(ctx context.Context, c *config.Config, rooms map[string
 			}
 		}
 		if room != nil {
-			all = append(all, findings{judgeRoom("grid memory", "loading "+count(rows, "row", "rows"), memory, room.free,
-				"add memory or groups, raise maxmemory, or mirror fewer columns")}.about(c, "", center)...)
+			all = append(all, Findings{judgeRoom("grid memory", "loading "+spell.Count(rows, "row", "rows"), memory, room.free,
+				"add memory or groups, raise maxmemory, or mirror fewer columns")}.About(c, "", center)...)
 		}
 	}
 	free, err := freeDisk(ctx, string(c.DataDir))
@@ -79,11 +80,11 @@ func (s sizes) checkRoom(ctx context.Context, c *config.Config, rooms map[string
 func judgeRoom(name, work string, need, free int64, advice string) database.Finding {
 	switch {
 	case free == math.MaxInt64:
-		return warned(name, "%s needs about %s, and the servers do not tell their limit", work, size(need))
+		return warned(name, "%s needs about %s, and the servers do not tell their limit", work, spell.Size(need))
 	case need > max(free, 0):
-		return failed(name, "%s needs about %s, and only %s is free; %s", work, size(need), size(free), advice)
+		return failed(name, "%s needs about %s, and only %s is free; %s", work, spell.Size(need), spell.Size(free), advice)
 	default:
-		return passed(name, "%s needs about %s, and %s is free", work, size(need), size(free))
+		return passed(name, "%s needs about %s, and %s is free", work, spell.Size(need), spell.Size(free))
 	}
 }
 

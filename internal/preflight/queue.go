@@ -1,4 +1,4 @@
-package cli
+package preflight
 
 import (
 	"context"
@@ -7,11 +7,12 @@ import (
 
 	"github.com/sidingdb/siding/internal/config"
 	"github.com/sidingdb/siding/internal/node"
+	"github.com/sidingdb/siding/internal/spell"
 )
 
 // checkQueue checks each center's broker. Another center's is only worth a warning: this one must be
 // able to start while that is down.
-func checkQueue(ctx context.Context, c *config.Config) (all findings) {
+func checkQueue(ctx context.Context, c *config.Config) (all Findings) {
 	if !c.Queued() {
 		return nil
 	}
@@ -31,7 +32,7 @@ func checkQueue(ctx context.Context, c *config.Config) (all findings) {
 				all = append(all, warned(name, "it was made with other settings, which hold until it is deleted, "+
 					"at the cost of rebuilding the center: %s", found.Mismatch))
 			case found.Exists:
-				all = append(all, passed(name, "RabbitMQ %s, with %s waiting", found.Version, count(int64(found.Messages), "message", "messages")))
+				all = append(all, passed(name, "RabbitMQ %s, with %s waiting", found.Version, spell.Count(int64(found.Messages), "message", "messages")))
 			default:
 				all = append(all, passed(name, "RabbitMQ %s; `siding up` will make the queue", found.Version))
 			}

@@ -1,9 +1,8 @@
-package cli
+package preflight
 
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"math"
 	"strconv"
 	"strings"
@@ -13,13 +12,15 @@ import (
 
 	"github.com/sidingdb/siding/internal/config"
 	"github.com/sidingdb/siding/internal/grid"
+	"github.com/sidingdb/siding/internal/grid/server"
 	"github.com/sidingdb/siding/internal/mirror/database"
 	"github.com/sidingdb/siding/internal/node"
 	"github.com/sidingdb/siding/internal/programs"
+	"github.com/sidingdb/siding/internal/spell"
 	"github.com/sidingdb/siding/internal/view"
 )
 
-// lookTimeout bounds a look at a server or a process that may be frozen.
+// lookTimeout bounds a look at a server that may be frozen.
 const lookTimeout = 15 * time.Second
 
 // gridRoom is what a grid has to offer a load.
@@ -33,18 +34,18 @@ type gridRoom struct {
 }
 
 // checkGrids checks the grid of each of the configuration's own centers.
-func checkGrids(ctx context.Context, c *config.Config) (all findings, rooms map[string]*gridRoom) {
+func checkGrids(ctx context.Context, c *config.Config) (all Findings, rooms map[string]*gridRoom) {
 	rooms = map[string]*gridRoom{}
 	for _, center := range c.OwnCenters() {
-		var found findings
+		var found Findings
 		found, rooms[center] = checkGrid(ctx, c.At(center))
-		all = append(all, found.about(c, "", center)...)
+		all = append(all, found.About(c, "", center)...)
 	}
 	return all, rooms
 }
 
 // checkGrid checks one center's grid. Its room is nil if that is unknown.
-func checkGrid(ctx context.Context, c *config.Config) (findings, *gridRoom) {
+func checkGrid(ctx context.Context, c *config.Config) (Findings, *gridRoom) {
 	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
 	defer cancel()
 	if c.Grid.Local != nil {
@@ -52,17 +53,17 @@ func checkGrid(ctx context.Context, c *config.Config) (findings, *gridRoom) {
 	}
 	all, room, err := inspectGrid(ctx, c)
 	if err != nil {
-		return findings{failed("grid", "%v; see that it runs, and check grid.addrs, grid.password and grid.tls", err)}, nil
+		return Findings{failed("grid", "%v; see that it runs, and check grid.addrs, grid.password and grid.tls", err)}, nil
 	}
 	return all, room
 }
 
-func checkLocalGrid(ctx context.Context, c *config.Config) (findings, *gridRoom) {
+func checkLocalGrid(ctx context.Context, c *config.Config) (Findings, *gridRoom) {
 	program, err := programs.Grid("server")
 	if err != nil {
-		return findings{failed("grid", "%v", err)}, nil
+		return Findings{failed("grid", "%v", err)}, nil
 	}
-	all := findings{passed("grid", "siding up runs %s", program)}
+	all := Findings{passed("grid", "siding up runs %s", program)}
 	host, err := mem.VirtualMemoryWithContext(ctx)
 	if err != nil {
 		return append(all, warned("grid memory", "this host's memory is unknown: %v", err)), nil
@@ -76,7 +77,7 @@ func checkLocalGrid(ctx context.Context, c *config.Config) (findings, *gridRoom)
 	return all, room
 }
 
-func inspectGrid(ctx context.Context, c *config.Config) (findings, *gridRoom, error) {
+func inspectGrid(ctx context.Context, c *config.Config) (Findings, *gridRoom, error) {
 	client, err := node.ConnectGrid(ctx, c)
 	if err != nil {
 		return nil, nil, err
@@ -85,21 +86,21 @@ func inspectGrid(ctx context.Context, c *config.Config) (findings, *gridRoom, er
 
 	groups := client.Topology().Groups
 	room := &gridRoom{free: math.MaxInt64}
-	var faults findings
+	var faults Findings
 	var version string
 	for _, group := range groups {
 		for _, addr := range append([]string{group.Primary}, group.Replicas...) {
-			info, err := readInfo(ctx, client, addr)
+			info, err := client.Info(ctx, addr)
 			if err != nil && addr == group.Primary {
 				return nil, nil, err
 			} else if err != nil {
 				faults = append(faults, warned("grid replica", "%v", err))
 				continue
 			}
-			faults, version = append(faults, info.faults(addr)...), info.version()
+			faults, version = append(faults, serverFaults(info, addr)...), serverVersion(info)
 			// Keys spread evenly, so the fullest server decides.
-			if limit := cmp.Or(info.number("maxmemory"), info.number("total_system_memory")); limit > 0 {
-				room.free = min(room.free, (limit-info.number("used_memory"))*int64(len(groups)))
+			if limit := cmp.Or(info.Int("maxmemory"), info.Int("total_system_memory")); limit > 0 {
+				room.free = min(room.free, (limit-info.Int("used_memory"))*int64(len(groups)))
 			}
 		}
 	}
@@ -114,45 +115,23 @@ func inspectGrid(ctx context.Context, c *config.Config) (findings, *gridRoom, er
 			break
 		}
 	}
-	if len(faults.at(database.Failed)) > 0 {
+	if len(faults.At(database.Failed)) > 0 {
 		return faults, room, nil
 	}
-	return append(faults, passed("grid", "%s of %s, with noeviction", count(int64(len(groups)), "group", "groups"), version)), room, nil
+	return append(faults, passed("grid", "%s of %s, with noeviction", spell.Count(int64(len(groups)), "group", "groups"), version)), room, nil
 }
 
-// serverInfo holds the fields of a reply to INFO.
-type serverInfo map[string]string
-
-func readInfo(ctx context.Context, client *grid.Client, addr string) (serverInfo, error) {
-	reply, err := client.CommandAt(ctx, addr, "INFO")
-	if err != nil {
-		return nil, fmt.Errorf("ask %s for INFO: %w", addr, err)
-	}
-	info := serverInfo{}
-	for line := range strings.Lines(string(reply.Bytes())) {
-		name, value, _ := strings.Cut(strings.TrimSpace(line), ":")
-		info[name] = value
-	}
-	return info, nil
-}
-
-// number returns a field's leading whole number, or 0.
-func (i serverInfo) number(name string) int64 {
-	whole, _, _ := strings.Cut(i[name], ".")
-	n, _ := strconv.ParseInt(whole, 10, 64)
-	return n
-}
-
-func (i serverInfo) version() string {
+func serverVersion(i server.Fields) string {
 	if version, ok := i["valkey_version"]; ok {
 		return "Valkey " + version
 	}
 	return "Redis " + i["redis_version"]
 }
 
-func (i serverInfo) faults(addr string) (faults findings) {
-	if i.number("redis_version") < 7 {
-		faults = append(faults, failed("grid version", "%s runs %s; Siding needs Valkey, or Redis 7.0 or later", addr, i.version()))
+func serverFaults(i server.Fields, addr string) (faults Findings) {
+	version, _, _ := strings.Cut(i["redis_version"], ".")
+	if major, _ := strconv.Atoi(version); major < 7 {
+		faults = append(faults, failed("grid version", "%s runs %s; Siding needs Valkey, or Redis 7.0 or later", addr, serverVersion(i)))
 	}
 	if policy := i["maxmemory_policy"]; policy != "noeviction" {
 		faults = append(faults, failed("grid eviction",
