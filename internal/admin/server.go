@@ -13,7 +13,10 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 )
 
-const metricsPath = "/metrics"
+const (
+	metricsPath   = "/metrics"
+	headerTimeout = 10 * time.Second
+)
 
 // ErrNoRole means that an operation has no handler in the process that was called.
 var ErrNoRole = errors.New("no role of this process has that operation; see `siding up --roles`")
@@ -64,7 +67,7 @@ func (s *Server) Serve(ctx context.Context, l net.Listener, token string) error 
 		Handler:           s.guard(token, isTCP && addr.IP.IsLoopback()),
 		BaseContext:       func(net.Listener) context.Context { return ctx },
 		ErrorLog:          slog.NewLogLogger(s.log.Handler(), slog.LevelDebug),
-		ReadHeaderTimeout: 10 * time.Second,
+		ReadHeaderTimeout: headerTimeout,
 		IdleTimeout:       2 * time.Minute,
 		MaxHeaderBytes:    16 << 10,
 	}

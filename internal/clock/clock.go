@@ -1,4 +1,4 @@
-// Package clock waits for time to pass.
+// Package clock paces loops and retries that a context ends.
 package clock
 
 import (
@@ -14,4 +14,31 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 	case <-ctx.Done():
 		return false
 	}
+}
+
+// Ticks paces a loop: it turns at once, and again d after the end of each turn, until ctx ends.
+func Ticks(ctx context.Context, d time.Duration) func(turn func() bool) {
+	return func(turn func() bool) {
+		for turn() && Sleep(ctx, d) {
+		}
+	}
+}
+
+// Backoff is the pause that starts as first, once it has doubled a number of times. It grows no
+// longer than most.
+func Backoff(first time.Duration, times int, most time.Duration) time.Duration {
+	if first > most>>times {
+		return most
+	}
+	return first << times
+}
+
+// Within returns a context that ends when either does, with that one's cause. It has the values of ctx.
+func Within(ctx, other context.Context) (context.Context, context.CancelFunc) {
+	both, cancel := context.WithCancelCause(ctx)
+	if other.Err() != nil {
+		cancel(context.Cause(other)) // AfterFunc would do so only a moment later.
+	}
+	stop := context.AfterFunc(other, func() { cancel(context.Cause(other)) })
+	return both, func() { stop(); cancel(nil) }
 }
