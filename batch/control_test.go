@@ -166,7 +166,7 @@ func TestTheJobWaitsForALaggingSlotAndStandby(t *testing.T) {
 	var own stacktest.SharedSQL
 	t.Cleanup(own.Close)
 	b := newBank(t, own.Database(t, stacktest.PostgreSQL))
-	standby := stacktest.Standby(t, own.Postgres.Postgres(t))
+	standby := stacktest.Standby(t, own.Postgres(t))
 	b.must(standby.Exec(t.Context(), "SELECT pg_wal_replay_pause()"))
 	b.exec("SELECT pg_create_logical_replication_slot('mirror', 'pgoutput')")
 	b.cards(10000)
@@ -194,7 +194,7 @@ func TestTheJobWaitsForALaggingMySQLReplica(t *testing.T) {
 			var own stacktest.SharedSQL
 			t.Cleanup(own.Close)
 			b := newBank(t, own.Database(t, string(flavor)))
-			replica := stacktest.MySQLReplica(t, own.MySQL.Server(t, flavor))
+			replica := stacktest.MySQLReplica(t, own.MySQL(t, flavor))
 			delay := func(seconds string) {
 				change := map[stack.Flavor]string{stack.OracleMySQL: "REPLICATION SOURCE TO SOURCE_DELAY", stack.MariaDB: "MASTER TO MASTER_DELAY"}
 				b.must(replica.Exec(t.Context(), "STOP REPLICA; CHANGE "+change[flavor]+" = "+seconds+"; START REPLICA"))

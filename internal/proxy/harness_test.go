@@ -3,7 +3,6 @@ package proxy
 import (
 	"context"
 	"crypto/tls"
-	"fmt"
 	"io"
 	"net"
 	"os"
@@ -11,8 +10,6 @@ import (
 	"sync"
 	"testing"
 	"time"
-
-	"go.uber.org/goleak"
 
 	"github.com/sidingdb/siding/internal/grid"
 	"github.com/sidingdb/siding/internal/resp"
@@ -25,15 +22,7 @@ const patience = time.Minute
 
 var shared stacktest.Shared
 
-func TestMain(m *testing.M) {
-	status := m.Run()
-	shared.Close()
-	if err := goleak.Find(); status == 0 && err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		status = 1
-	}
-	os.Exit(status)
-}
+func TestMain(m *testing.M) { shared.Main(m) }
 
 func must(t testing.TB, err error) {
 	t.Helper()

@@ -3,7 +3,6 @@ package stack
 import (
 	"context"
 	"crypto/tls"
-	"fmt"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -42,12 +41,7 @@ func StartGrid(ctx context.Context, config GridConfig) (_ *Grid, err error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	g := &Grid{config: config}
-	defer func() {
-		if err != nil {
-			g.Close()
-			err = fmt.Errorf("start the grid: %w", err)
-		}
-	}()
+	defer closeIfFailed(g, "the grid", &err)
 	if g.dir, err = newScratch("", "grid"); err != nil {
 		return nil, err
 	}

@@ -10,7 +10,6 @@ import (
 	"net/url"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"sync/atomic"
@@ -46,25 +45,16 @@ type MySQLConfig struct {
 
 // MySQL is a throwaway MySQL or MariaDB server. Its user root has no password.
 type MySQL struct {
-	Cert *Cert // nil without TLS
-
+	daemon
 	config    MySQLConfig
-	dir       *scratch
-	port      *freeport.Port
-	process   *Process
 	databases atomic.Int64
 }
 
 // StartMySQL creates and starts a server. The context bounds the start only; call Close.
 func StartMySQL(ctx context.Context, config MySQLConfig) (_ *MySQL, err error) {
 	config.Flavor = cmp.Or(config.Flavor, OracleMySQL)
-	m := &MySQL{config: config}
-	defer func() {
-		if err != nil {
-			m.Close()
-			err = fmt.Errorf("start %s: %w", config.Flavor, err)
-		}
-	}()
+	m := &MySQL{daemon: daemon{stop: syscall.SIGTERM, kill: syscall.SIGKILL}, config: config}
+	defer closeIfFailed(m, string(config.Flavor), &err)
 	if m.port, err = freeport.Reserve(); err != nil {
 		return nil, err
 	}
@@ -84,15 +74,6 @@ func StartMySQL(ctx context.Context, config MySQLConfig) (_ *MySQL, err error) {
 
 // Flavor says which server this is.
 func (m *MySQL) Flavor() Flavor { return m.config.Flavor }
-
-// Addr is the server's host:port.
-func (m *MySQL) Addr() string { return m.port.Addr() }
-
-// Pid is the server's process ID.
-func (m *MySQL) Pid() int { return m.process.Pid() }
-
-// Log returns the server's log.
-func (m *MySQL) Log() string { return m.process.Log() }
 
 // URL connects to the database "mysql" as root.
 func (m *MySQL) URL() string { return m.DatabaseURL("mysql") }
@@ -169,36 +150,15 @@ func (m *MySQL) DropDatabase(ctx context.Context, name string) error {
 	})
 }
 
-// Stop shuts the server down cleanly and keeps its files.
-func (m *MySQL) Stop() { m.process.End(syscall.SIGTERM) }
-
-// Kill ends the server with SIGKILL: the next start is a crash recovery.
-func (m *MySQL) Kill() { m.process.End(syscall.SIGKILL) }
-
 // Restart stops the server if it runs, and starts it on the same port with the same files.
 func (m *MySQL) Restart(ctx context.Context) error {
-	m.Stop()
 	path, err := m.program("mysqld", "mariadbd")
 	if err != nil {
 		return err
 	}
 	cmd := exec.Command(path, m.arguments(m.serverOptions())...)
 	cmd.Env = m.environment()
-	process, err := StartProcess(cmd, filepath.Join(m.dir.path, "server.log"), syscall.SIGKILL)
-	if err != nil {
-		return err
-	}
-	m.process = process
-	return process.AwaitReady(ctx, func(ctx context.Context) error { return m.Exec(ctx, "DO 1") })
-}
-
-// Close kills the server and removes its files.
-func (m *MySQL) Close() {
-	m.Kill()
-	m.dir.remove()
-	if m.port != nil {
-		m.port.Release()
-	}
+	return m.launch(ctx, cmd, func(ctx context.Context) error { return m.Exec(ctx, "DO 1") })
 }
 
 func (m *MySQL) program(ofMySQL, ofMariaDB string) (string, error) {
@@ -233,7 +193,7 @@ func (m *MySQL) install(ctx context.Context) error {
 }
 
 func (m *MySQL) arguments(options map[string]string) []string {
-	args := []string{"--no-defaults", "--datadir=" + filepath.Join(m.dir.path, "data")}
+	args := []string{"--no-defaults", "--datadir=" + m.file("data")}
 	if os.Geteuid() == 0 {
 		args = append(args, "--user=root")
 	}

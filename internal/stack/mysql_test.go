@@ -14,7 +14,7 @@ func TestMySQLSurvivesACrashAndFeedsAReplica(t *testing.T) {
 		t.Run(string(flavor), func(t *testing.T) {
 			ctx := t.Context()
 			primary := stacktest.MySQL(t, stack.MySQLConfig{Flavor: flavor})
-			db := stacktest.OpenMySQL(t, stacktest.MySQLDatabase(t, primary))
+			db := stacktest.OpenMySQL(t, stacktest.Database(t, primary))
 			if _, err := db.ExecContext(ctx, "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)"); err != nil {
 				t.Fatal(err)
 			}

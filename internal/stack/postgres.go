@@ -30,13 +30,9 @@ type PostgresConfig struct {
 
 // Postgres is a throwaway PostgreSQL server.
 type Postgres struct {
-	Cert *Cert // nil without TLS
-
+	daemon
 	config    PostgresConfig
 	owner     *syscall.Credential // nil unless this process is root
-	dir       *scratch
-	port      *freeport.Port
-	process   *Process
 	databases atomic.Int64
 }
 
@@ -54,13 +50,8 @@ func (p *Postgres) StartStandby(ctx context.Context) (*Postgres, error) {
 }
 
 func startPostgres(ctx context.Context, config PostgresConfig, create func(*Postgres, context.Context) error) (_ *Postgres, err error) {
-	p := &Postgres{config: config}
-	defer func() {
-		if err != nil {
-			p.Close()
-			err = fmt.Errorf("start PostgreSQL: %w", err)
-		}
-	}()
+	p := &Postgres{daemon: daemon{stop: syscall.SIGINT, kill: syscall.SIGQUIT}, config: config}
+	defer closeIfFailed(p, "PostgreSQL", &err)
 	if p.port, err = freeport.Reserve(); err != nil {
 		return nil, err
 	}
@@ -75,15 +66,6 @@ func startPostgres(ctx context.Context, config PostgresConfig, create func(*Post
 	}
 	return p, p.Restart(ctx)
 }
-
-// Addr is the server's host:port.
-func (p *Postgres) Addr() string { return p.port.Addr() }
-
-// Pid is the postmaster's process ID.
-func (p *Postgres) Pid() int { return p.process.Pid() }
-
-// Log returns the server's log.
-func (p *Postgres) Log() string { return p.process.Log() }
 
 // URL connects to the database "postgres" as the superuser.
 func (p *Postgres) URL() string { return p.DatabaseURL("postgres") }
@@ -129,43 +111,21 @@ func (p *Postgres) DropDatabase(ctx context.Context, name string) error {
 // Promote makes a standby a primary.
 func (p *Postgres) Promote(ctx context.Context) error { return p.Exec(ctx, "SELECT pg_promote()") }
 
-// Stop shuts the server down cleanly and keeps its files. PostgreSQL first waits for replication
-// clients to confirm what they were sent.
-func (p *Postgres) Stop() { p.process.End(syscall.SIGINT) }
-
-// Kill ends the server at once, without a checkpoint: the next start is a crash recovery.
-func (p *Postgres) Kill() { p.process.End(syscall.SIGQUIT) }
-
 // Restart stops the server if it runs, and starts it on the same port with the same files.
 func (p *Postgres) Restart(ctx context.Context) error {
-	p.Stop()
 	cmd, err := p.command(context.WithoutCancel(ctx), "postgres", "-D", p.dataDir())
 	if err != nil {
 		return err
 	}
-	process, err := StartProcess(cmd, filepath.Join(p.dir.path, "postgres.log"), syscall.SIGQUIT)
-	if err != nil {
-		return err
-	}
-	p.process = process
-	return process.AwaitReady(ctx, func(ctx context.Context) error { return p.Exec(ctx, "SELECT 1") })
+	return p.launch(ctx, cmd, func(ctx context.Context) error { return p.Exec(ctx, "SELECT 1") })
 }
 
-// Close kills the server and removes its files.
-func (p *Postgres) Close() {
-	p.Kill()
-	p.dir.remove()
-	if p.port != nil {
-		p.port.Release()
-	}
-}
-
-func (p *Postgres) dataDir() string { return filepath.Join(p.dir.path, "data") }
+func (p *Postgres) dataDir() string { return p.file("data") }
 
 func (p *Postgres) initdb(ctx context.Context) error {
 	args := []string{"-D", p.dataDir(), "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync"}
 	if p.config.Password != "" {
-		file := filepath.Join(p.dir.path, "password")
+		file := p.file("password")
 		if err := p.writeFile(file, p.config.Password); err != nil {
 			return err
 		}

@@ -28,24 +28,17 @@ type RabbitMQConfig struct {
 
 // RabbitMQ is a throwaway broker of one node, with its own port mapper, cookie and files.
 type RabbitMQ struct {
-	Cert *Cert // nil without TLS
-
-	scripts, erlang           string
-	password                  string
-	dir                       *scratch
-	port, secure, peers, epmd *freeport.Port
-	mapper, process           *Process
+	daemon
+	scripts, erlang     string
+	password            string
+	secure, peers, epmd *freeport.Port
+	mapper              *Process
 }
 
 // StartRabbitMQ starts a broker, which takes some seconds. The context bounds the start only; call Close.
 func StartRabbitMQ(ctx context.Context, config RabbitMQConfig) (_ *RabbitMQ, err error) {
-	r := &RabbitMQ{password: rand.Text()}
-	defer func() {
-		if err != nil {
-			r.Close()
-			err = fmt.Errorf("start RabbitMQ: %w", err)
-		}
-	}()
+	r := &RabbitMQ{daemon: daemon{stop: syscall.SIGTERM, kill: syscall.SIGKILL}, password: rand.Text()}
+	defer closeIfFailed(r, "RabbitMQ", &err)
 	if r.scripts, r.erlang, err = programs.RabbitMQ(); err != nil {
 		return nil, err
 	}
@@ -77,9 +70,6 @@ func StartRabbitMQ(ctx context.Context, config RabbitMQConfig) (_ *RabbitMQ, err
 	return r, r.Restart(ctx)
 }
 
-// Addr is the broker's host:port.
-func (r *RabbitMQ) Addr() string { return r.port.Addr() }
-
 // URL connects to the broker as a user who may do everything.
 func (r *RabbitMQ) URL() string { return r.url("amqp", r.port, nil) }
 
@@ -93,12 +83,6 @@ func (r *RabbitMQ) url(scheme string, port *freeport.Port, query url.Values) str
 	return u.String()
 }
 
-// Pid is the process ID of the broker's Erlang machine.
-func (r *RabbitMQ) Pid() int { return r.process.Pid() }
-
-// Log returns the broker's log.
-func (r *RabbitMQ) Log() string { return r.process.Log() }
-
 // Control runs rabbitmqctl against the broker, and returns its output.
 func (r *RabbitMQ) Control(ctx context.Context, args ...string) (string, error) {
 	out, err := r.command(ctx, filepath.Join(r.scripts, "rabbitmqctl"), args...).CombinedOutput()
@@ -108,22 +92,10 @@ func (r *RabbitMQ) Control(ctx context.Context, args ...string) (string, error) 
 	return string(out), nil
 }
 
-// Stop shuts the broker down cleanly and keeps its files.
-func (r *RabbitMQ) Stop() { r.process.End(syscall.SIGTERM) }
-
-// Kill ends the broker at once and keeps its files.
-func (r *RabbitMQ) Kill() { r.process.End(syscall.SIGKILL) }
-
 // Restart stops the broker if it runs, and starts it on the same ports with the same files.
 func (r *RabbitMQ) Restart(ctx context.Context) error {
-	r.Stop()
 	cmd := r.command(context.WithoutCancel(ctx), filepath.Join(r.scripts, "rabbitmq-server"), "-noinput")
-	process, err := StartProcess(cmd, r.file("rabbitmq.log"), syscall.SIGKILL)
-	if err != nil {
-		return err
-	}
-	r.process = process
-	return process.AwaitReady(ctx, func(context.Context) error {
+	return r.launch(ctx, cmd, func(context.Context) error {
 		address := r.URL()
 		if r.Cert != nil {
 			address = r.TLSURL() // This listener starts last.
@@ -140,15 +112,13 @@ func (r *RabbitMQ) Restart(ctx context.Context) error {
 func (r *RabbitMQ) Close() {
 	r.Kill()
 	r.mapper.End(syscall.SIGKILL)
-	r.dir.remove()
-	for _, port := range []*freeport.Port{r.port, r.secure, r.peers, r.epmd} {
+	r.daemon.Close()
+	for _, port := range []*freeport.Port{r.secure, r.peers, r.epmd} {
 		if port != nil {
 			port.Release()
 		}
 	}
 }
-
-func (r *RabbitMQ) file(name string) string { return filepath.Join(r.dir.path, name) }
 
 func (r *RabbitMQ) configure(config RabbitMQConfig) (err error) {
 	settings := map[string]string{

@@ -26,10 +26,7 @@ var (
 	viewCount atomic.Int64
 )
 
-func TestMain(m *testing.M) {
-	defer shared.Close()
-	m.Run()
-}
+func TestMain(m *testing.M) { shared.Main(m) }
 
 // A fixture is a complete, empty view of its own, with a reader on a separate connection.
 type fixture struct {

@@ -14,9 +14,9 @@ import (
 )
 
 // The tests on a shared server run one at a time, since some events concern all of its followers.
-var shared stacktest.SharedMySQL
+var shared stacktest.Shared
 
-func TestMain(m *testing.M) { sourcetest.Main(m, shared.Close) }
+func TestMain(m *testing.M) { shared.Main(m) }
 
 const contacts = sourcetest.Contacts
 
@@ -33,7 +33,7 @@ func onBoth(t *testing.T, test func(*testing.T, stack.Flavor)) {
 }
 
 func newFixture(t testing.TB, flavor stack.Flavor, schema string, views ...view.Definition) *fixture {
-	return fixtureAt(t, shared.Database(t, flavor), schema, views...)
+	return fixtureAt(t, stacktest.Database(t, shared.MySQL(t, flavor)), schema, views...)
 }
 
 // ownServer is for a test that changes or disturbs the whole server.
@@ -113,7 +113,7 @@ func (f *fixture) restart() (gap string) {
 func TestConformance(t *testing.T) {
 	onBoth(t, func(t *testing.T, flavor stack.Flavor) {
 		sourcetest.Suite{
-			NewDatabase: func(t testing.TB) string { return shared.Database(t, flavor) },
+			NewDatabase: func(t testing.TB) string { return stacktest.Database(t, shared.MySQL(t, flavor)) },
 			NewFixture: func(t testing.TB, url string, views ...view.Definition) *sourcetest.Fixture {
 				return fixtureAt(t, url, "", views...).Fixture
 			},

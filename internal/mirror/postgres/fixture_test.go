@@ -16,7 +16,7 @@ import (
 
 var shared stacktest.Shared
 
-func TestMain(m *testing.M) { sourcetest.Main(m, shared.Close) }
+func TestMain(m *testing.M) { shared.Main(m) }
 
 type fixture struct {
 	*sourcetest.Fixture

@@ -1,7 +1,6 @@
 package stacktest
 
 import (
-	"context"
 	"database/sql"
 	"testing"
 
@@ -18,31 +17,25 @@ type SQLDatabase struct {
 	*sql.DB
 	Kind, URL string
 	// Server is shared, so only a test that is not parallel may kill it.
-	Server interface {
-		Addr() string
-		Kill()
-		Restart(ctx context.Context) error
-	}
+	Server SQLServer
 }
 
-// SharedSQL holds a server of each kind, as Shared does.
-type SharedSQL struct {
-	Postgres Shared
-	MySQL    SharedMySQL
-}
+// SharedSQL is Shared for tests that run on each kind of server.
+type SharedSQL struct{ Shared }
 
 // Database returns an empty database of a kind.
 func (s *SharedSQL) Database(tb testing.TB, kind string) SQLDatabase {
 	tb.Helper()
 	if kind != PostgreSQL {
-		url := s.MySQL.Database(tb, stack.Flavor(kind))
-		return SQLDatabase{OpenMySQL(tb, url), kind, url, s.MySQL.Server(tb, stack.Flavor(kind))}
+		server := s.MySQL(tb, stack.Flavor(kind))
+		url := Database(tb, server)
+		return SQLDatabase{OpenMySQL(tb, url), kind, url, server}
 	}
-	url := s.Postgres.Database(tb)
+	url := s.Shared.Database(tb)
 	db, err := sql.Open("pgx", url)
 	check(tb, err)
 	tb.Cleanup(func() { _ = db.Close() })
-	return SQLDatabase{db, kind, url, s.Postgres.Postgres(tb)}
+	return SQLDatabase{db, kind, url, s.Postgres(tb)}
 }
 
 // Each runs a test on a database of each kind, side by side.
@@ -53,10 +46,4 @@ func (s *SharedSQL) Each(t *testing.T, test func(*testing.T, SQLDatabase)) {
 			test(t, s.Database(t, kind))
 		})
 	}
-}
-
-// Close removes the servers.
-func (s *SharedSQL) Close() {
-	s.Postgres.Close()
-	s.MySQL.Close()
 }

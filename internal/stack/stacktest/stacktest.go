@@ -4,10 +4,8 @@ package stacktest
 
 import (
 	"context"
-	"sync"
+	"database/sql"
 	"testing"
-
-	"go.uber.org/goleak"
 
 	"github.com/sidingdb/siding/internal/freeport"
 	"github.com/sidingdb/siding/internal/programs"
@@ -17,38 +15,84 @@ import (
 // Postgres starts a PostgreSQL server for this test alone.
 func Postgres(tb testing.TB, config stack.PostgresConfig) *stack.Postgres {
 	tb.Helper()
-	p, err := stack.StartPostgres(tb.Context(), config)
-	check(tb, err)
-	tb.Cleanup(p.Close)
-	return p
+	return own(tb, with(stack.StartPostgres, config))
 }
 
 // Standby starts a streaming standby of primary.
 func Standby(tb testing.TB, primary *stack.Postgres) *stack.Postgres {
 	tb.Helper()
-	p, err := primary.StartStandby(tb.Context())
-	check(tb, err)
-	tb.Cleanup(p.Close)
-	return p
+	return own(tb, primary.StartStandby)
 }
 
-// Database creates an empty database on p and returns its URL. It is dropped, with its
-// replication slots, when the test ends. Slot names must be unique across a server.
-func Database(tb testing.TB, p *stack.Postgres) string {
+// MySQL starts a MySQL or MariaDB server for this test alone.
+func MySQL(tb testing.TB, config stack.MySQLConfig) *stack.MySQL {
 	tb.Helper()
-	name, err := p.CreateDatabase(tb.Context())
-	check(tb, err)
-	tb.Cleanup(func() { check(tb, p.DropDatabase(context.Background(), name)) })
-	return p.DatabaseURL(name)
+	return own(tb, with(stack.StartMySQL, config))
+}
+
+// MySQLReplica starts a replica of primary.
+func MySQLReplica(tb testing.TB, primary *stack.MySQL) *stack.MySQL {
+	tb.Helper()
+	return own(tb, primary.StartReplica)
 }
 
 // Grid starts a grid for this test alone.
 func Grid(tb testing.TB, config stack.GridConfig) *stack.Grid {
 	tb.Helper()
-	g, err := stack.StartGrid(tb.Context(), config)
+	return own(tb, with(stack.StartGrid, config))
+}
+
+// RabbitMQ starts a broker for this test alone. A start takes seconds of CPU time.
+func RabbitMQ(tb testing.TB, config stack.RabbitMQConfig) *stack.RabbitMQ {
+	tb.Helper()
+	return own(tb, with(stack.StartRabbitMQ, config))
+}
+
+type closer interface{ Close() }
+
+// A start makes a server.
+type start[Server closer] = func(context.Context) (Server, error)
+
+func with[Config any, Server closer](f func(context.Context, Config) (Server, error), config Config) start[Server] {
+	return func(ctx context.Context) (Server, error) { return f(ctx, config) }
+}
+
+// own starts a server that is closed when the test ends.
+func own[Server closer](tb testing.TB, start start[Server]) Server {
+	tb.Helper()
+	server, err := start(tb.Context())
 	check(tb, err)
-	tb.Cleanup(g.Close)
-	return g
+	tb.Cleanup(server.Close)
+	return server
+}
+
+// A SQLServer is a PostgreSQL, MySQL or MariaDB server.
+type SQLServer interface {
+	Addr() string
+	Kill()
+	Restart(ctx context.Context) error
+	CreateDatabase(ctx context.Context) (name string, err error)
+	DropDatabase(ctx context.Context, name string) error
+	DatabaseURL(name string) string
+}
+
+// Database creates an empty database and returns its URL. It is dropped, with any replication slots,
+// when the test ends. Slot names must be unique across a server.
+func Database(tb testing.TB, server SQLServer) string {
+	tb.Helper()
+	name, err := server.CreateDatabase(tb.Context())
+	check(tb, err)
+	tb.Cleanup(func() { check(tb, server.DropDatabase(context.Background(), name)) })
+	return server.DatabaseURL(name)
+}
+
+// OpenMySQL returns a pool for a URL, until the test ends. A call may hold several statements.
+func OpenMySQL(tb testing.TB, url string) *sql.DB {
+	tb.Helper()
+	db, err := stack.OpenMySQL(url)
+	check(tb, err)
+	tb.Cleanup(func() { _ = db.Close() })
+	return db
 }
 
 // Dir is TempDir for agents and local grids, whose servers would outlive a test binary that is killed.
@@ -91,77 +135,6 @@ func GridTool(tb testing.TB, suffix string) string {
 	path, err := programs.Grid(suffix)
 	check(tb, err)
 	return path
-}
-
-// Shared holds servers that the tests of a package share. Each starts on first use. Declare one
-// at package level, and call Main from TestMain.
-type Shared struct {
-	mu       sync.Mutex
-	postgres *stack.Postgres
-	grids    map[[2]int]*stack.Grid
-}
-
-// Postgres returns the shared PostgreSQL server.
-func (s *Shared) Postgres(tb testing.TB) *stack.Postgres {
-	tb.Helper()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.postgres == nil {
-		p, err := stack.StartPostgres(tb.Context(), stack.PostgresConfig{})
-		check(tb, err)
-		s.postgres = p
-	}
-	return s.postgres
-}
-
-// Database returns the URL of an empty database on the shared server.
-func (s *Shared) Database(tb testing.TB) string {
-	tb.Helper()
-	return Database(tb, s.Postgres(tb))
-}
-
-// Grid returns the shared grid of a shape; 0 groups is a standalone server. It is not flushed.
-func (s *Shared) Grid(tb testing.TB, groups, replicas int) *stack.Grid {
-	tb.Helper()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	shape := [2]int{groups, replicas}
-	if s.grids[shape] == nil {
-		g, err := stack.StartGrid(tb.Context(), stack.GridConfig{Groups: groups, Replicas: replicas})
-		check(tb, err)
-		if s.grids == nil {
-			s.grids = map[[2]int]*stack.Grid{}
-		}
-		s.grids[shape] = g
-	}
-	return s.grids[shape]
-}
-
-// Main runs a package's tests, removes the servers, and fails if a goroutine has been left running.
-func (s *Shared) Main(m *testing.M, options ...goleak.Option) {
-	goleak.VerifyTestMain(closing{m, s}, options...)
-}
-
-type closing struct {
-	tests   *testing.M
-	servers *Shared
-}
-
-func (c closing) Run() int {
-	defer c.servers.Close()
-	return c.tests.Run()
-}
-
-// Close removes the servers.
-func (s *Shared) Close() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.postgres != nil {
-		s.postgres.Close()
-	}
-	for _, g := range s.grids {
-		g.Close()
-	}
 }
 
 func check(tb testing.TB, err error) {

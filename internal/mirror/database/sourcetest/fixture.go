@@ -11,25 +11,10 @@ import (
 	"testing"
 	"time"
 
-	"go.uber.org/goleak"
-
 	"github.com/sidingdb/siding/internal/mirror"
 	"github.com/sidingdb/siding/internal/mirror/database"
 	"github.com/sidingdb/siding/internal/view"
 )
-
-// Main runs a package's tests, removes its servers, and checks that no goroutine is left.
-func Main(m *testing.M, removeServers func()) { goleak.VerifyTestMain(closing{m, removeServers}) }
-
-type closing struct {
-	*testing.M
-	close func()
-}
-
-func (c closing) Run() int {
-	defer c.close()
-	return c.M.Run()
-}
 
 // A Fixture is a database, a source on it and, once started, a session that streams into a Recorder.
 type Fixture struct {
