@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs what a make target needs, if it is missing. It starts no service.
+# Installs what a make target needs, if it is missing. It starts no service, now or at boot.
 #
 #   setup.sh servers [debian|conda]   PostgreSQL, and Valkey or Redis
 #   setup.sh mysql                    MySQL and MariaDB
@@ -62,15 +62,20 @@ from_conda() {
 	return 1
 }
 
-# Debian starts a service when it is installed, unless policy-rc.d forbids it.
+# Debian starts a service when it is installed, unless policy-rc.d forbids it, and at every boot, unless a
+# preset does.
 from_apt() (
 	have apt-get || exit 1
 	[ "$(id -u)" = 0 ] || have sudo || exit 1
 	echo "setup: installing $* with apt-get" >&2
 	policy=/usr/sbin/policy-rc.d
+	preset=/run/systemd/system-preset/00-siding.preset
+	made=$preset
+	trap 'as_root rm -f $made' EXIT
+	trap 'exit 1' HUP INT TERM
+	as_root sh -c "mkdir -p ${preset%/*} && printf 'disable %s*\n' postgresql redis mariadb rabbitmq epmd nginx >$preset" || exit 1
 	if [ ! -e $policy ]; then
-		trap 'as_root rm -f $policy' EXIT
-		trap 'exit 1' HUP INT TERM
+		made="$made $policy"
 		as_root sh -c "printf '#!/bin/sh\nexit 101\n' >$policy && chmod 755 $policy" || exit 1
 	fi
 	as_root apt-get update -qq >&2 || echo "setup: going on with the old package lists" >&2
