@@ -98,14 +98,15 @@ func (c *Client) Refresh(ctx context.Context) (*Topology, error) {
 	}
 	c.topology.Store(found)
 	for addr, conn := range c.conns {
-		if old.hasPrimary(addr) && !found.hasPrimary(addr) {
+		if old.HasPrimary(addr) && !found.HasPrimary(addr) {
 			conn.stop(errors.New("the server is no longer a primary"))
 		}
 	}
 	return found, nil
 }
 
-func (t *Topology) hasPrimary(addr string) bool {
+// HasPrimary reports whether the server at addr is the primary of a group.
+func (t *Topology) HasPrimary(addr string) bool {
 	return slices.ContainsFunc(t.Groups, func(g Group) bool { return g.Primary == addr })
 }
 
