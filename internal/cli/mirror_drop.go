@@ -34,9 +34,12 @@ func (a *app) dropCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			what := "every view of " + c.Product
 			if _, known := c.Sources[source]; source != "" && !known {
 				return usagef("there is no source %q; %s", source, yamlfile.Suggest(source, c.SourceNames()))
+			}
+			what := "every view of " + c.Product
+			if len(c.Sources) == 1 {
+				source = "" // No other source's mirror would remove its rows.
 			} else if source != "" {
 				what = "the queues of the source " + source
 			}

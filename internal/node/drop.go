@@ -14,6 +14,7 @@ import (
 	"github.com/sidingdb/siding/internal/grid"
 	"github.com/sidingdb/siding/internal/mirror"
 	"github.com/sidingdb/siding/internal/mirror/database"
+	"github.com/sidingdb/siding/internal/traffic"
 )
 
 // abandonedPause is the time between attempts to drop a follower that the configuration no longer has.
@@ -89,8 +90,12 @@ func dropFollower(ctx context.Context, c *config.Config, f config.Follower, log 
 func dropKeys(ctx context.Context, c *config.Config, log *slog.Logger) (keys int64, err error) {
 	for _, center := range c.OwnCenters() {
 		err := withGrid(ctx, c.At(center), log, func(options grid.Options) error {
-			n, err := mirror.Drop(ctx, options, c.Product)
-			keys += n
+			ofViews, err := mirror.Drop(ctx, options, c.Product)
+			if keys += ofViews; err != nil {
+				return err
+			}
+			ofTraffic, err := traffic.Drop(ctx, options, c.Product)
+			keys += ofTraffic
 			return err
 		})
 		if err != nil {

@@ -25,7 +25,7 @@ const (
 
 // settingsKey names a sorted set of the latest settings, scored by their versions. Adding to it
 // can undo nothing, so any process may, at any time.
-func (r *Router) settingsKey() string { return view.Reserved + "traffic:" + r.config.Product }
+func settingsKey(product string) string { return view.Reserved + "traffic:" + product }
 
 // correspond exchanges settings with a center's grid, and leaves this process's reports there.
 func (r *Router) correspond(ctx context.Context, c *Center) {
@@ -73,7 +73,7 @@ func (r *Router) exchangeSettings(ctx context.Context, c *Center) error {
 // settingsIn returns the readable settings of a grid from a version on, in order, even with an error.
 func (r *Router) settingsIn(ctx context.Context, c *Center, from int64) (found []Setting, err error) {
 	err = r.within(ctx, func(ctx context.Context) error {
-		key := r.settingsKey()
+		key := settingsKey(r.config.Product)
 		reply, err := c.Client.Command(ctx, grid.Slot(key), "ZRANGE", key, strconv.FormatInt(from, 10), "+inf", "BYSCORE")
 		if err != nil {
 			return fmt.Errorf("read %s: %w", key, err)
@@ -92,7 +92,7 @@ func (r *Router) settingsIn(ctx context.Context, c *Center, from int64) (found [
 
 func (r *Router) putIn(ctx context.Context, c *Center, s Setting) error {
 	return r.within(ctx, func(ctx context.Context) error {
-		key := r.settingsKey()
+		key := settingsKey(r.config.Product)
 		_, err := c.Client.Command(ctx, grid.Slot(key), "ZADD", key, strconv.FormatInt(s.Version, 10), string(s.encode()))
 		if err == nil {
 			_, err = c.Client.Command(ctx, grid.Slot(key), "ZREMRANGEBYRANK", key, "0", strconv.Itoa(-keptSettings-1))

@@ -65,7 +65,7 @@ type centerReport struct {
 }
 
 // reportsKey names a hash with the time and the text of each process's latest report.
-func (r *Router) reportsKey() string { return view.Reserved + "readers:" + r.config.Product }
+func reportsKey(product string) string { return view.Reserved + "readers:" + product }
 
 func (r *Router) ownReport() report {
 	// The plan is read second, so that it is no older than the version that vouches for it.
@@ -92,7 +92,7 @@ func (r *Router) ownReport() report {
 
 func (r *Router) report(ctx context.Context, c *Center) error {
 	return r.within(ctx, func(ctx context.Context) error {
-		key := r.reportsKey()
+		key := reportsKey(r.config.Product)
 		text, err := coord.Encode(r.ownReport())
 		if err == nil {
 			_, err = c.Client.Command(ctx, grid.Slot(key), "EVAL", leaveScript, "1", key, r.config.Reader, string(text), forgetMillis)
@@ -111,7 +111,8 @@ func (r *Router) withdraw(ctx context.Context, c *Center) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, min(r.config.Timeout, reportPeriod))
 	defer cancel()
-	_, _ = c.Client.Command(ctx, grid.Slot(r.reportsKey()), "HDEL", r.reportsKey(), r.config.Reader)
+	key := reportsKey(r.config.Product)
+	_, _ = c.Client.Command(ctx, grid.Slot(key), "HDEL", key, r.config.Reader)
 }
 
 // eachInReach calls do for all centers at once, and counts those where it succeeds. It waits for
@@ -150,7 +151,7 @@ func (r *Router) gather(ctx context.Context) map[string]report {
 	// With no grid in reach there are none, and the centers' states say why.
 	_, _ = r.eachInReach(func(c *Center) error {
 		return r.within(ctx, func(ctx context.Context) error {
-			key := r.reportsKey()
+			key := reportsKey(r.config.Product)
 			reply, err := c.Client.Command(ctx, grid.Slot(key), "EVAL", gatherScript, "1", key, forgetMillis)
 			if err != nil {
 				return err
