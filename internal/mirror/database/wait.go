@@ -18,13 +18,3 @@ func Poll(ctx context.Context, done func() (bool, error)) error {
 		}
 	}
 }
-
-// Bind returns a context that ends with ctx or with alive, and a function that releases it.
-func Bind(ctx, alive context.Context) (context.Context, func()) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	if alive.Err() != nil {
-		cancel(context.Cause(alive))
-	}
-	stop := context.AfterFunc(alive, func() { cancel(context.Cause(alive)) })
-	return ctx, func() { stop(); cancel(nil) }
-}

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sidingdb/siding/internal/clock"
 	"github.com/sidingdb/siding/internal/gtid"
 	"github.com/sidingdb/siding/internal/mirror"
 	"github.com/sidingdb/siding/internal/mirror/database"
@@ -292,7 +293,7 @@ func (s *session) write(ctx context.Context, next checkpoint, newestFile uint64)
 
 // use lends f a connection, and a context that also ends with the session.
 func (s *session) use(ctx context.Context, f func(context.Context, *conn) error) error {
-	ctx, done := database.Bind(ctx, s.alive)
+	ctx, done := clock.Within(ctx, s.alive)
 	defer done()
 	if ctx.Err() != nil {
 		return context.Cause(ctx)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/sidingdb/siding/internal/clock"
 	"github.com/sidingdb/siding/internal/mirror"
 	"github.com/sidingdb/siding/internal/mirror/database"
 )
@@ -103,7 +104,7 @@ func (cs *catalogs) succeed(last, next *catalog) {
 
 // Describe implements mirror.Session.
 func (s *session) Describe(ctx context.Context) ([]mirror.Table, error) {
-	ctx, done := database.Bind(ctx, s.alive)
+	ctx, done := clock.Within(ctx, s.alive)
 	defer done()
 	for mayMend := s.source.config.Prepare; ; mayMend = false {
 		c, err := s.refresh(ctx)

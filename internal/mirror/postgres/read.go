@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/sidingdb/siding/internal/clock"
 	"github.com/sidingdb/siding/internal/mirror"
 	"github.com/sidingdb/siding/internal/mirror/database"
 )
@@ -19,7 +20,7 @@ const bulkRows = 20_000
 
 // Read implements mirror.Session.
 func (s *session) Read(ctx context.Context, q mirror.Query, emit func(*mirror.Row) error) error {
-	ctx, done := database.Bind(ctx, s.alive)
+	ctx, done := clock.Within(ctx, s.alive)
 	defer done()
 	if err := s.read(ctx, q, emit); err != nil {
 		return fmt.Errorf("read view %s: %w", s.source.config.Views[q.View].Name, err)

@@ -14,6 +14,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/sidingdb/siding/internal/clock"
 	"github.com/sidingdb/siding/internal/mirror"
 	"github.com/sidingdb/siding/internal/mirror/database"
 )
@@ -241,7 +242,7 @@ func (s *session) report(commit uint64, wantAnswer bool) error {
 
 // Marker implements mirror.Session.
 func (s *session) Marker(ctx context.Context) (position uint64, err error) {
-	ctx, done := database.Bind(ctx, s.alive)
+	ctx, done := clock.Within(ctx, s.alive)
 	defer done()
 	// Scan returns only after the commit, which flushes all the log before it.
 	err = s.pool.QueryRow(ctx, "SELECT pg_logical_emit_message(true, 'siding', '') - '0/0'").Scan(&position)
@@ -253,7 +254,7 @@ func (s *session) Marker(ctx context.Context) (position uint64, err error) {
 
 // Log implements mirror.Session.
 func (s *session) Log(ctx context.Context) (log mirror.Log, err error) {
-	ctx, done := database.Bind(ctx, s.alive)
+	ctx, done := clock.Within(ctx, s.alive)
 	defer done()
 	err = s.pool.QueryRow(ctx, `
 		SELECT pg_current_wal_flush_lsn() - '0/0',
