@@ -24,6 +24,8 @@ type Descriptor struct {
 	// State and Reason are for people and for readiness probes. Reads go by the slots' marks.
 	State  State  `json:"state"`
 	Reason string `json:"reason,omitempty"`
+	// Relisted says that the source's rows await a load because the list of sources has changed.
+	Relisted bool `json:"relisted,omitempty"`
 }
 
 // By returns the descriptor as one of the given sources would publish it.

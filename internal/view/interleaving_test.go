@@ -135,3 +135,13 @@ func TestLookupFindsARowThatDodgesItByMovingAwayAndBack(t *testing.T) {
 	}, 4)...)
 	f.where("card", "c").is("[" + row + "]")
 }
+
+func TestLookupTakesBackARowThatItMeetsAgainUnderAnotherPrimaryKey(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, shared.Grid(t, 0, 0))
+	f.write(f.Put("a", "1", card(1, "c")).Point("c", "a", "1").Point("c", "deleted", "5"))
+	f.interleave(cue{argument: f.RowKey("a")}, cue{argument: f.PointerKey("c"), change: func() {
+		f.Point("c", "a", "2").Delete("a", "1").Put("a", "2", card(2, "c")).Unpoint("c", "a", "1").Unpoint("c", "deleted", "5")
+	}})
+	f.where("card", "c").is("[" + card(2, "c") + "]")
+}

@@ -35,10 +35,14 @@ type Definition struct {
 func RowPrefix(view string) string { return view + ":" }
 
 // PointerPrefix starts the name of each hash of pointers for one lookup column. The column's value
-// follows it. Each field of such a hash is made by AppendPointer, and its value is empty.
+// follows it. Each field of such a hash is made by AppendPointer, and its value is empty or Leaving.
 func PointerPrefix(view, column string) string {
 	return PointersPrefix(view) + string(AppendPart(nil, []byte(column))) + ":"
 }
+
+// Leaving is the value of a pointer while its row takes another primary key. The hash then has a
+// pointer for each of the two, and a reader could not tell that both are one row.
+const Leaving = "-"
 
 // PointersPrefix starts the name of every hash of pointers of a view.
 func PointersPrefix(view string) string { return Reserved + "by:" + view + ":" }

@@ -27,7 +27,8 @@ const (
 // The mirror adds pointers, then writes rows, then removes pointers, so a row that has the value
 // throughout the search has a pointer at every moment. That pointer may be stale, leading to no row
 // with the value, while the row moves to another key. But so is the pointer of a row that is not
-// yet written or was just deleted, and the search must tell these apart.
+// yet written or was just deleted, and the search must tell these apart. It follows no pointers while
+// one is Leaving, or it could find one row under two primary keys.
 type search struct {
 	client *grid.Client
 	view   *published
@@ -38,6 +39,9 @@ type search struct {
 	fetches []*fetch
 	// rows may have a field twice, if its row was met both before and after a move.
 	rows *rowSet
+	// wait is the length of the next pause, and began the time of the first.
+	wait  time.Duration
+	began time.Time
 }
 
 func (r *Reader) byLookup(ctx context.Context, dst []byte, v *published, lookup int, value []byte) ([]byte, error) {
@@ -63,6 +67,11 @@ func (r *Reader) byLookup(ctx context.Context, dst []byte, v *published, lookup 
 
 func (s *search) run(ctx context.Context, hash resp.Value) error {
 	pointers, err := s.pointersIn(hash)
+	for err == nil && anyLeaving(pointers) {
+		if err = s.pause(ctx); err == nil {
+			pointers, err = s.readPointers(ctx, s.newFetch())
+		}
+	}
 	if err != nil {
 		return err
 	}
@@ -71,6 +80,18 @@ func (s *search) run(ctx context.Context, hash resp.Value) error {
 		return err
 	}
 	return s.settle(ctx, pointers, stale)
+}
+
+// pause leaves the mirror time to finish a move, and fails once that has taken too long.
+func (s *search) pause(ctx context.Context) error {
+	if s.began.IsZero() {
+		s.began = time.Now()
+	}
+	if !clock.Sleep(ctx, s.wait) || s.wait == maxMovePause && time.Since(s.began) > movePatience {
+		return failure(ErrIncomplete, "a row of view %q is moving to another key", s.view.Name)
+	}
+	s.wait = min(2*s.wait+time.Millisecond/4, maxMovePause)
+	return nil
 }
 
 // settle repeats the search for the rows that are still in doubt, and for no others, so that it ends
@@ -82,15 +103,15 @@ func (s *search) settle(ctx context.Context, followed, stale []pointer) error {
 		return slices.ContainsFunc(s.view.PrimaryKey, func(p Column) bool { return p.Name == k.Name })
 	})
 	met := map[string]bool{}
-	for wait, start := time.Duration(0), time.Now(); ; wait = min(2*wait+time.Millisecond/4, maxMovePause) {
+	for {
 		for _, p := range followed {
 			met[string(p.field)] = true
 		}
 		for _, p := range stale {
 			met[string(p.field)] = false
 		}
-		if !clock.Sleep(ctx, wait) || wait == maxMovePause && time.Since(start) > movePatience {
-			return failure(ErrIncomplete, "a row of view %q is moving to another key", s.view.Name)
+		if err := s.pause(ctx); err != nil {
+			return err
 		}
 		before, err := s.readState(ctx)
 		if err != nil {
@@ -100,10 +121,10 @@ func (s *search) settle(ctx context.Context, followed, stale []pointer) error {
 		if err != nil {
 			return err
 		}
-		followed = slices.DeleteFunc(slices.Clone(pointers), func(p pointer) bool {
-			found, known := met[string(p.field)]
-			return found || !known && !newFields
-		})
+		if anyLeaving(pointers) {
+			continue
+		}
+		followed = s.inDoubt(pointers, met)
 		if stale, err = s.follow(ctx, followed); err != nil || len(stale) == 0 {
 			return err
 		}
@@ -114,6 +135,30 @@ func (s *search) settle(ctx context.Context, followed, stale []pointer) error {
 			return err
 		}
 	}
+}
+
+// inDoubt returns the pointers to follow next. met says of each field so far whether it gave a row.
+//
+// If a field that gave none is gone, its row may have another primary key now, so the new fields are
+// in doubt too. Those may as well lead to rows already found, which are then taken back.
+func (s *search) inDoubt(pointers []pointer, met map[string]bool) []pointer {
+	present, renamed := fieldsOf(pointers), false
+	var gone []string
+	for field, found := range met {
+		if !present[field] {
+			gone, renamed = append(gone, field), renamed || !found
+		}
+	}
+	if renamed {
+		s.rows.remove(s.view.Descriptor, gone)
+		for _, field := range gone {
+			delete(met, field)
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(pointers), func(p pointer) bool {
+		found, known := met[string(p.field)]
+		return found || !known && !renamed
+	})
 }
 
 // unchanged reports whether the pointers have stayed as they were. Finding the same ones again
@@ -150,10 +195,17 @@ func (s *search) newFetch() *fetch {
 	return f
 }
 
-type pointer struct{ key, field []byte }
+type pointer struct {
+	key, field []byte
+	leaving    bool
+}
+
+func anyLeaving(pointers []pointer) bool {
+	return slices.ContainsFunc(pointers, func(p pointer) bool { return p.leaving })
+}
 
 func (p pointer) equal(q pointer) bool {
-	return bytes.Equal(p.key, q.key) && bytes.Equal(p.field, q.field)
+	return bytes.Equal(p.key, q.key) && bytes.Equal(p.field, q.field) && p.leaving == q.leaving
 }
 
 func fieldsOf(pointers []pointer) map[string]bool {
@@ -176,13 +228,13 @@ func (s *search) readPointers(ctx context.Context, f *fetch) ([]pointer, error) 
 func (s *search) pointersIn(hash resp.Value) ([]pointer, error) {
 	pointers := make([]pointer, 0, hash.Len()/2)
 	for rest := hash.Body(); len(rest) > 0; {
-		var text []byte
-		text, _, rest = cutEntry(rest)
+		var text, value []byte
+		text, value, rest = cutEntry(rest)
 		key, field, ok := SplitPointer(text)
 		if !ok {
 			return nil, fmt.Errorf("a hash under %s has a field that is not a pointer; something else writes to Siding's keys", s.prefix)
 		}
-		pointers = append(pointers, pointer{key, field})
+		pointers = append(pointers, pointer{key, field, string(value) == Leaving})
 	}
 	return pointers, nil
 }

@@ -79,23 +79,29 @@ func TestRowStuckBetweenTwoKeysIsNotReportedAbsent(t *testing.T) {
 	f.where("card", "c").fails(view.ErrIncomplete, "moving")
 }
 
-func TestRowNeverVanishesWhileItsKeyChanges(t *testing.T) {
+func TestRowIsFoundOnceWhileItsKeysChange(t *testing.T) {
 	onBothShapes(t, func(f *fixture) {
 		row := card(1, "c")
-		for _, keyIsPrimary := range []bool{false, true} {
-			field := func(string) string { return "1" }
-			if keyIsPrimary {
-				f.Layout, f.Key, field = "by id", f.PrimaryKey, func(key string) string { return key }
+		same, another := func(string) string { return "1" }, func(n string) string { return n }
+		for i, move := range []struct{ key, field func(string) string }{{another, same}, {same, another}, {another, another}} {
+			key, field := move.key, move.field
+			if f.Layout = strconv.Itoa(i); i == 2 {
+				f.Key = f.PrimaryKey
 			}
 			from, to := "1", "2"
-			f.write(f.MarkAll().Publish().Put(from, field(from), row).Point("c", from, field(from)))
+			f.write(f.MarkAll().Publish().Put(key(from), field(from), row).Point("c", key(from), field(from)))
 			f.during(func() {
-				for i := range 1000 {
+				for i := range 600 {
 					steps := []func(){
-						func() { f.Point("c", to, field(to)) },
-						func() { f.Delete(from, field(from)) },
-						func() { f.Put(to, field(to), row) },
-						func() { f.Unpoint("c", from, field(from)) },
+						func() {
+							if field(from) != field(to) {
+								f.Leave("c", key(from), field(from))
+							}
+							f.Point("c", key(to), field(to))
+						},
+						func() { f.Delete(key(from), field(from)) },
+						func() { f.Put(key(to), field(to), row) },
+						func() { f.Unpoint("c", key(from), field(from)) },
 					}
 					if i%3 == 0 {
 						steps[1], steps[2] = steps[2], steps[1]
@@ -107,11 +113,9 @@ func TestRowNeverVanishesWhileItsKeyChanges(t *testing.T) {
 					from, to = to, from
 				}
 			}, func() error {
-				// Under two primary keys it is two rows, and for a moment the grid may have both. A
-				// refusal is right too if this machine stalls the writer in mid-move.
+				// A refusal is right too if this machine stalls the writer in mid-move.
 				a := f.where("card", "c")
-				if string(a.json) == "["+row+"]" || keyIsPrimary && string(a.json) == "["+row+","+row+"]" ||
-					a.err != nil && strings.Contains(a.err.Error(), "moving") {
+				if string(a.json) == "["+row+"]" || a.err != nil && strings.Contains(a.err.Error(), "moving") {
 					return nil
 				}
 				return fmt.Errorf("got %v", a)

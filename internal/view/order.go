@@ -24,6 +24,15 @@ func (s *rowSet) add(d *Descriptor, field, json []byte) {
 	s.rows = append(s.rows, row{s.ranks[start:], json})
 }
 
+// remove takes out the rows of some fields.
+func (s *rowSet) remove(d *Descriptor, fields []string) {
+	ranks := make(map[string]bool, len(fields))
+	for _, field := range fields {
+		ranks[string(d.appendRank(nil, []byte(field)))] = true
+	}
+	s.rows = slices.DeleteFunc(s.rows, func(r row) bool { return ranks[string(r.rank)] })
+}
+
 // flush appends the rows as a JSON array in primary-key order, one for each field, and empties the set.
 func (s *rowSet) flush(dst []byte) []byte {
 	slices.SortFunc(s.rows, func(a, b row) int { return bytes.Compare(a.rank, b.rank) })

@@ -82,6 +82,11 @@ func (w *Writer) Point(value, key, field string) *Writer {
 	return w.Send("HSET", w.PointerKey(value), string(view.AppendPointer(nil, []byte(key), []byte(field))), "")
 }
 
+// Leave says that a pointer's row is taking another primary key.
+func (w *Writer) Leave(value, key, field string) *Writer {
+	return w.Send("HSET", w.PointerKey(value), string(view.AppendPointer(nil, []byte(key), []byte(field))), view.Leaving)
+}
+
 // Unpoint removes a pointer. Like the mirror, it changes the state of the pointer's slot at once.
 func (w *Writer) Unpoint(value, key, field string) *Writer {
 	const script = `redis.call('HDEL', KEYS[1], ARGV[1]) return redis.call('HINCRBY', KEYS[2], 'removals', 1)`
