@@ -99,11 +99,13 @@ func redisLine(addr string) string {
 
 // commandLine spells another command for the same configuration, ready to be pasted.
 func (a *app) commandLine(words string) string {
-	line := shellWord(os.Args[0]) + " " + words
-	if a.configFile != defaultConfigFile {
+	// A wrapper that supplies the user, the configuration and the data directory names itself.
+	wrapper := os.Getenv("SIDING_WRAPPER")
+	line := cmp.Or(wrapper, shellWord(os.Args[0])) + " " + words
+	if wrapper == "" && a.configFile != defaultConfigFile {
 		line += " -c " + shellWord(a.configFile)
 	}
-	if a.dataDir != "" {
+	if wrapper == "" && a.dataDir != "" {
 		line += " --data-dir " + shellWord(a.dataDir)
 	}
 	if a.center != "" {
