@@ -11,11 +11,11 @@ import (
 	"os"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/spf13/cobra"
 
 	"github.com/sidingdb/siding/internal/config"
+	"github.com/sidingdb/siding/internal/monitor"
 	"github.com/sidingdb/siding/internal/proxy"
 )
 
@@ -132,7 +132,7 @@ func (f *proxyFlags) serve(ctx context.Context) error {
 		if err != nil {
 			return fmt.Errorf("%w; change --metrics", err)
 		}
-		registry, mux := prometheus.NewRegistry(), http.NewServeMux()
+		registry, mux := monitor.ProcessMetrics(), http.NewServeMux()
 		mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
 		server := &http.Server{Handler: mux, ReadHeaderTimeout: time.Minute}
 		defer server.Close()

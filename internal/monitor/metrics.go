@@ -2,10 +2,19 @@ package monitor
 
 import (
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
 
 	"github.com/sidingdb/siding/internal/alert"
 	"github.com/sidingdb/siding/internal/monitor/figure"
 )
+
+// ProcessMetrics returns a registry with this process's memory, descriptors and goroutines, to which its
+// roles add their own metrics.
+func ProcessMetrics() *prometheus.Registry {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return registry
+}
 
 // Metrics returns the latest figures of the whole product, as gauges.
 func (m *Monitor) Metrics() prometheus.Gatherer {

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -41,9 +42,10 @@ type Report struct {
 	// Stale is set by the host that reads the report, by its own clock.
 	Stale bool `json:"stale,omitempty"`
 	// Restarts counts the predecessors in a row that did not end cleanly.
-	Restarts  int        `json:"restarts"`
-	Memory    float64    `json:"memory"`
-	Listeners []Listener `json:"listeners,omitempty"`
+	Restarts   int        `json:"restarts"`
+	Memory     float64    `json:"memory"`
+	Goroutines int        `json:"goroutines"`
+	Listeners  []Listener `json:"listeners,omitempty"`
 	// Servers holds the latency of each of the grid's servers as the proxy finds it.
 	Servers map[string]Spread `json:"servers,omitempty"`
 	Views   []ViewFigures     `json:"views,omitempty"`
@@ -178,6 +180,7 @@ func (r *Reporter) take(now time.Time) Report {
 	seconds := max(now.Sub(first.time).Seconds(), 1e-3)
 
 	report := Report{Format: reportFormat, Status: status, Center: r.Center, Time: now, Memory: last.memory, Servers: map[string]Spread{}}
+	report.Goroutines = runtime.NumGoroutine()
 	report.RecordRate, report.RejectRate = float64(max(last.records-first.records, 0))/seconds, float64(max(last.rejects-first.rejects, 0))/seconds
 	for _, role := range report.Roles {
 		if role.Name != proxyRole && role.Name != apiRole {

@@ -10,13 +10,12 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/prometheus/client_golang/prometheus"
-
 	"github.com/sidingdb/siding/internal/admin"
 	"github.com/sidingdb/siding/internal/agent"
 	"github.com/sidingdb/siding/internal/config"
 	"github.com/sidingdb/siding/internal/coord"
 	"github.com/sidingdb/siding/internal/grid/server"
+	"github.com/sidingdb/siding/internal/monitor"
 )
 
 const agentDir = "agent"
@@ -63,7 +62,7 @@ func RunAgent(ctx context.Context, o AgentOptions) error {
 	registry.Go(func() {
 		coord.Register(ctx, Coordinator(o.Config), self, func(context.Context, string) error { return nil }, o.Log)
 	})
-	api := admin.NewServer(prometheus.NewRegistry(), o.Log)
+	api := admin.NewServer(monitor.ProcessMetrics(), o.Log)
 	host.Handle(api)
 	serveMachine(api, DataDir(o.Config.DataDir), host)
 	return api.Serve(ctx, l, agents.Token)

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
 
 	"github.com/sidingdb/siding/internal/admin"
 	"github.com/sidingdb/siding/internal/admin/ops"
@@ -74,7 +73,7 @@ type Node struct {
 // Run runs the roles until ctx ends, which is no error, or one of them fails. While another process
 // runs any of them on the same data directory, it stands by.
 func Run(ctx context.Context, o Options) error {
-	n := &Node{config: o.Config, dir: DataDir(o.Config.DataDir), log: o.Log, metrics: prometheus.NewRegistry()}
+	n := &Node{config: o.Config, dir: DataDir(o.Config.DataDir), log: o.Log, metrics: monitor.ProcessMetrics()}
 	release, err := n.dir.await(ctx, o.Roles, o.Log)
 	if err != nil {
 		return unlessStopped(ctx, err)
@@ -90,7 +89,6 @@ func Run(ctx context.Context, o Options) error {
 		}
 	}
 
-	n.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	n.routersAt = map[string][]func(context.Context) error{}
 	defer n.openCoordinator(o.Roles)()
 	n.admin = admin.NewServer(n.metrics, o.Log)
