@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sidingdb/siding/bench/internal/figures"
+	"github.com/sidingdb/siding/bench/internal/site"
 	"github.com/sidingdb/siding/internal/stack"
 )
 
@@ -55,10 +56,10 @@ func (r *rig) measureSplit() error {
 		reading, ctx := errgroup.WithContext(r.ctx)
 		for first := range readers {
 			reading.Go(func() (err error) {
-				read, done := e.open(&r.centers[first%len(r.centers)])
-				defer done()
+				reader := r.centers[first%len(r.centers)].newReader()
+				defer reader.Close()
 				for key := first; key < r.keys && err == nil; key += readers {
-					_, err = read(ctx, key)
+					_, err = e.read(reader, ctx, key)
 				}
 				return err
 			})
@@ -91,7 +92,7 @@ func (r *rig) switchToAndFro() error {
 	// Without the east's members there is no quorum, and the setting has only the grids to travel by.
 	r.signalMembers(east, syscall.SIGSTOP)
 	defer r.signalMembers(east, syscall.SIGCONT)
-	if _, err := r.command(west, "traffic", "switch", "west"); err == nil {
+	if _, err := r.shell(west).Run("traffic", "switch", "west"); err == nil {
 		return errors.New("a switch needed neither a quorum nor --force")
 	}
 	took, err := r.timeSwitch(east, west, "--force")
@@ -107,13 +108,13 @@ func (r *rig) timeSwitch(from, to int, flags ...string) (time.Duration, error) {
 	last := began
 	switching, ctx := errgroup.WithContext(r.ctx)
 	switching.Go(func() error {
-		_, err := r.command(to, append([]string{"traffic", "switch", r.centers[to].name}, flags...)...)
+		_, err := r.shell(to).Run(append([]string{"traffic", "switch", r.centers[to].name}, flags...)...)
 		return err
 	})
 	switching.Go(func() error {
-		ctx, cancel := context.WithTimeout(ctx, patience)
+		ctx, cancel := context.WithTimeout(ctx, site.Patience)
 		defer cancel()
-		for seen := -1; time.Since(last) < calm; r.wait(5 * time.Millisecond) {
+		for seen := -1; time.Since(last) < calm; r.Wait(5 * time.Millisecond) {
 			served, err := r.centers[from].served(ctx)
 			if err != nil {
 				return err
@@ -130,7 +131,7 @@ func (r *rig) timeSwitch(from, to int, flags ...string) (time.Duration, error) {
 
 func (r *rig) signalMembers(at int, signal syscall.Signal) {
 	for _, m := range r.centers[at].members {
-		m.process.Signal(signal)
+		r.Process(m.Name).Signal(signal)
 	}
 }
 
@@ -138,14 +139,14 @@ func (r *rig) signalMembers(at int, signal syscall.Signal) {
 func (r *rig) loseGrid(lose func(*stack.Server)) error {
 	server := r.centers[west].server()
 	lose(server)
-	r.wait(5 * time.Second)
+	r.Wait(5 * time.Second)
 	return server.Restart(r.ctx)
 }
 
 func (r *rig) loseCenter(lost, left int) error {
 	began := time.Now()
 	r.kill(lost)
-	if _, err := r.command(left, "traffic", "switch", r.centers[left].name, "--force"); err != nil {
+	if _, err := r.shell(left).Run("traffic", "switch", r.centers[left].name, "--force"); err != nil {
 		return err
 	}
 	switched := time.Since(began)
@@ -160,10 +161,10 @@ func (r *rig) loseCenter(lost, left int) error {
 func (r *rig) cutLink(capture string) error {
 	// The members' own traffic takes no relay, so the west's is frozen instead.
 	r.signalMembers(west, syscall.SIGSTOP)
-	restore, began := r.link.cut(), time.Now()
+	restore, began := r.link.Cut(), time.Now()
 	err := r.awaitStream(east)
 	r.record("changes flow in the east after a cut, capture in the "+capture, "s", time.Since(began).Seconds(), 0)
-	r.wait(r.cut - time.Since(began))
+	r.Wait(r.cut - time.Since(began))
 	restore()
 	r.signalMembers(west, syscall.SIGCONT)
 	if began = time.Now(); err == nil {

@@ -4,19 +4,15 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"math/rand/v2"
-	"net/http"
-	"strconv"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/tidwall/gjson"
 
+	"github.com/sidingdb/siding/bench/internal/clients"
 	"github.com/sidingdb/siding/internal/clock"
-	"github.com/sidingdb/siding/internal/grid/server"
 )
 
 const (
@@ -26,50 +22,15 @@ const (
 	thinkTime = 2 * time.Millisecond
 )
 
-// A reader returns a key's only row. It never asks twice.
-type reader func(ctx context.Context, key int) (row gjson.Result, err error)
-
 // An entrance is a way for a client to read from a center.
 type entrance struct {
 	name string
-	open func(c *center) (read reader, done func())
+	read func(*clients.Reader, context.Context, int) (clients.Answer, error)
 }
 
-var entrances = []entrance{{"the API", openAPI}, {"the proxy", openProxy}}
+var entrances = []entrance{{"the API", (*clients.Reader).FromAPI}, {"the proxy", (*clients.Reader).FromProxy}}
 
-func openAPI(c *center) (reader, func()) {
-	client := &http.Client{Transport: &http.Transport{}}
-	return func(ctx context.Context, key int) (row gjson.Result, err error) {
-		request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+c.api+"/v1/cards/"+strconv.Itoa(key), nil)
-		if err != nil {
-			return row, err
-		}
-		response, err := client.Do(request)
-		if err != nil {
-			return row, err
-		}
-		defer response.Body.Close()
-		body, err := io.ReadAll(response.Body)
-		return onlyRow(key, string(body), err)
-	}, client.CloseIdleConnections
-}
-
-// openProxy reads with HVALS, which nothing else sends, so that a grid's count of it tells its share.
-func openProxy(c *center) (reader, func()) {
-	conn := server.NewConn(c.proxy, server.Auth{})
-	return func(ctx context.Context, key int) (gjson.Result, error) {
-		rows, err := conn.Strings(ctx, "HVALS", "cards:"+strconv.Itoa(key))
-		return onlyRow(key, "["+strings.Join(rows, ",")+"]", err)
-	}, conn.Close
-}
-
-func onlyRow(key int, answer string, err error) (gjson.Result, error) {
-	row := gjson.Get(answer, "0")
-	if err == nil && (gjson.Get(answer, "#").Int() != 1 || row.Get("id").Raw != strconv.Itoa(key)) {
-		err = fmt.Errorf("the key %d got %s", key, answer)
-	}
-	return row, err
-}
+func (c *center) newReader() *clients.Reader { return clients.NewReader(c.api, c.proxy) }
 
 // served returns how many reads of rows a center's grid has run, by its own count.
 func (c *center) served(ctx context.Context) (reads int, err error) {
@@ -107,10 +68,12 @@ func (r *rig) startLoad(centers []int) *load {
 		for _, e := range entrances {
 			for range readersEach {
 				running.Go(func() {
-					read, done := e.open(&r.centers[at])
-					defer done()
+					reader := r.centers[at].newReader()
+					defer reader.Close()
 					for clock.Sleep(going, thinkTime) {
-						l.read(r.ctx, read, rand.N(r.keys))
+						began := time.Now()
+						_, err := e.read(reader, r.ctx, rand.N(r.keys))
+						l.count(time.Since(began), err)
 					}
 				})
 			}
@@ -120,14 +83,10 @@ func (r *rig) startLoad(centers []int) *load {
 	return l
 }
 
-func (l *load) read(ctx context.Context, read reader, key int) {
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
-	began := time.Now()
-	_, err := read(ctx, key)
+func (l *load) count(took time.Duration, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.reads, l.slowest, l.firstFailure = l.reads+1, max(l.slowest, time.Since(began)), cmp.Or(l.firstFailure, err)
+	l.reads, l.slowest, l.firstFailure = l.reads+1, max(l.slowest, took), cmp.Or(l.firstFailure, err)
 	if err != nil {
 		l.failed++
 	}
@@ -152,7 +111,7 @@ func (r *rig) awaitStream(at int) error {
 	if err := r.postgres.Exec(r.ctx, "UPDATE cards SET balance = $1 WHERE id = 0", balance); err != nil {
 		return err
 	}
-	return r.await(func() error {
+	return r.Await(func() error {
 		row, err := r.centers[at].server().Text(r.ctx, "HGET", "cards:0", "0")
 		if err == nil && gjson.Get(row, "balance").Int() != balance {
 			err = fmt.Errorf("a change has not reached the %s", r.centers[at].name)

@@ -9,12 +9,12 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"path/filepath"
 	"regexp"
 	"time"
 
 	"github.com/sidingdb/siding/bench/internal/figures"
 	"github.com/sidingdb/siding/bench/internal/program"
+	"github.com/sidingdb/siding/bench/internal/site"
 )
 
 type settings struct {
@@ -25,6 +25,7 @@ type settings struct {
 }
 
 func main() {
+	site.ServeIfMember()
 	var s settings
 	flag.StringVar(&s.siding, "siding", "bin/siding", "the binary to drill")
 	flag.StringVar(&s.only, "only", "", "run only the drills whose names match this pattern")
@@ -33,12 +34,7 @@ func main() {
 	flag.BoolVar(&s.queue, "queue", true, "give each center a broker; otherwise each follows the database by itself")
 	flag.DurationVar(&s.cut, "cut", time.Minute, "how long the link stays cut")
 	flag.Parse()
-	program.Run("centers", func(ctx context.Context) error {
-		if name := os.Getenv(memberVariable); name != "" {
-			return runMember(ctx, name, flag.Args())
-		}
-		return run(ctx, s)
-	})
+	program.Run("centers", func(ctx context.Context) error { return run(ctx, s) })
 }
 
 func run(ctx context.Context, s settings) error {
@@ -46,11 +42,11 @@ func run(ctx context.Context, s settings) error {
 	if err != nil {
 		return fmt.Errorf("-only: %w", err)
 	}
-	if s.siding, err = filepath.Abs(s.siding); err != nil {
+	r := &rig{settings: s, ctx: ctx}
+	if r.Site, err = site.Open(ctx, "centers", s.siding, s.logs); err != nil {
 		return err
 	}
-	r := &rig{settings: s, ctx: ctx}
-	defer r.close()
+	defer r.Close()
 	if err := r.start(); err != nil {
 		return err
 	}
@@ -87,7 +83,7 @@ func (r *rig) drill(d drill) (broken, err error) {
 	}
 	l := r.startLoad(d.served)
 	defer l.stop()
-	r.wait(time.Second)
+	r.Wait(time.Second)
 	if err := d.run(r); err != nil {
 		return nil, err
 	}
@@ -98,8 +94,14 @@ func (r *rig) drill(d drill) (broken, err error) {
 		return nil, l.writeError
 	}
 	grids := "exact"
-	if broken = errors.Join(r.verify(east), r.verify(west)); broken != nil {
-		grids = "DIFFER"
+	for at := range r.centers {
+		differs, err := r.shell(at).Verify()
+		if err != nil {
+			return nil, err
+		}
+		if differs != nil {
+			grids, broken = "DIFFER", errors.Join(broken, differs)
+		}
 	}
 	fmt.Printf("| %s | %d | %d | %.2f | %d | %s |\n", d.name, l.reads, l.failed, l.slowest.Seconds(), l.writes, grids)
 	return errors.Join(broken, l.firstFailure), nil

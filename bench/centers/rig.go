@@ -2,27 +2,20 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
-	"os/exec"
-	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 	"time"
 
 	"github.com/sidingdb/siding/bench/internal/figures"
-	"github.com/sidingdb/siding/internal/clock"
-	"github.com/sidingdb/siding/internal/freeport"
+	"github.com/sidingdb/siding/bench/internal/relay"
+	"github.com/sidingdb/siding/bench/internal/site"
 	"github.com/sidingdb/siding/internal/stack"
-	"github.com/sidingdb/siding/internal/traffic"
 )
 
 const (
 	east, west = 0, 1
-	patience   = 3 * time.Minute
 	schema     = `
 CREATE TABLE cards (id bigint PRIMARY KEY, holder text, balance bigint);
 INSERT INTO cards SELECT i, md5(i::text), 0 FROM generate_series(0, %d) i`
@@ -45,8 +38,7 @@ type center struct {
 	api, proxy string
 	grid       *stack.Grid
 	broker     *stack.RabbitMQ
-	members    []*member
-	siding     *stack.Process
+	members    []site.Member
 }
 
 func (c *center) server() *stack.Server { return c.grid.Servers()[0] }
@@ -55,55 +47,44 @@ func (c *center) server() *stack.Server { return c.grid.Servers()[0] }
 // side of the link.
 type rig struct {
 	settings
+	*site.Site
 	ctx      context.Context
-	dir      string
 	postgres *stack.Postgres
+	members  []site.Member
 	centers  [2]center
-	link     link
-	closers  []func()
+	link     relay.Link
 	figures  []figures.Figure
 }
 
 func (r *rig) start() (err error) {
-	var removeDir func()
-	if r.dir, removeDir, err = stack.NewScratch("centers"); err != nil {
+	if r.members, err = r.NewCoordinator(3); err != nil {
 		return err
 	}
-	r.closers = append(r.closers, removeDir)
 	if r.postgres, err = stack.StartPostgres(r.ctx, stack.PostgresConfig{}); err != nil {
 		return err
 	}
-	r.closers = append(r.closers, r.postgres.Close)
-	if err := errors.Join(r.postgres.Exec(r.ctx, fmt.Sprintf(schema, r.keys-1)), r.build(east, "east", 2), r.build(west, "west", 1)); err != nil {
+	r.Defer(r.postgres.Close)
+	if err := errors.Join(r.postgres.Exec(r.ctx, fmt.Sprintf(schema, r.keys-1)), r.build(east, "east", r.members[:2]), r.build(west, "west", r.members[2:])); err != nil {
 		return err
 	}
 	return errors.Join(r.configure(east), r.configure(west), r.startProcesses(east), r.startProcesses(west))
 }
 
 // build starts a center's servers, and finds addresses for its processes.
-func (r *rig) build(at int, name string, members int) (err error) {
+func (r *rig) build(at int, name string, members []site.Member) (err error) {
 	c := &r.centers[at]
-	c.name = name
-	addrs := []*string{&c.api, &c.proxy}
-	for i := range members {
-		m := &member{name: fmt.Sprint(name, "-etcd", i)}
-		c.members, addrs = append(c.members, m), append(addrs, &m.clients, &m.peers)
-	}
-	for _, addr := range addrs {
-		port, err := freeport.Reserve()
-		if err != nil {
-			return err
-		}
-		*addr, r.closers = port.Addr(), append(r.closers, port.Release)
+	c.name, c.members = name, members
+	if err := r.Reserve(&c.api, &c.proxy); err != nil {
+		return err
 	}
 	if c.grid, err = stack.StartGrid(r.ctx, stack.GridConfig{}); err != nil {
 		return err
 	}
-	if r.closers = append(r.closers, c.grid.Close); r.queue {
+	if r.Defer(c.grid.Close); r.queue {
 		if c.broker, err = stack.StartRabbitMQ(r.ctx, stack.RabbitMQConfig{}); err != nil {
 			return err
 		}
-		r.closers = append(r.closers, c.broker.Close)
+		r.Defer(c.broker.Close)
 	}
 	return nil
 }
@@ -115,7 +96,7 @@ func (r *rig) configure(home int) error {
 		if at == home {
 			return addr
 		}
-		near, err := r.link.to(r.ctx, addr)
+		near, err := relay.To(r.ctx, addr, &r.link)
 		errs = append(errs, err)
 		return near
 	}
@@ -123,7 +104,7 @@ func (r *rig) configure(home int) error {
 	var centers strings.Builder
 	for at, c := range r.centers {
 		for _, m := range c.members {
-			members = append(members, seen(at, m.clients))
+			members = append(members, seen(at, m.Clients))
 		}
 		fmt.Fprintf(&centers, "  %s:\n    grid: {addrs: [%q]}\n", c.name, seen(at, c.grid.Addrs()[0]))
 		if r.queue {
@@ -132,13 +113,13 @@ func (r *rig) configure(home int) error {
 	}
 	c := r.centers[home]
 	database := strings.Replace(r.postgres.URL(), r.postgres.Addr(), seen(east, r.postgres.Addr()), 1)
-	text := fmt.Appendf(nil, configuration, c.name, strings.Join(members, ","), database, c.api, c.proxy, &centers)
-	return errors.Join(append(errs, os.WriteFile(filepath.Join(r.dir, c.name+".yaml"), text, 0o600))...)
+	err := r.Write(c.name+".yaml", configuration, c.name, strings.Join(members, ","), database, c.api, c.proxy, &centers)
+	return errors.Join(append(errs, err)...)
 }
 
 func (r *rig) startProcesses(at int) error {
 	for _, m := range r.centers[at].members {
-		if err := r.startMember(m); err != nil {
+		if err := r.StartMember(m, r.members); err != nil {
 			return err
 		}
 	}
@@ -148,23 +129,21 @@ func (r *rig) startProcesses(at int) error {
 // moveCapture has a center's capture lead, by stopping the other's process for a moment.
 func (r *rig) moveCapture(to int) error {
 	other := len(r.centers) - 1 - to
-	r.centers[other].siding.End(syscall.SIGTERM)
+	r.Process(r.centers[other].name).End(syscall.SIGTERM)
 	if err := r.awaitStream(to); err != nil {
 		return err
 	}
 	return r.startSiding(other)
 }
 
-func (r *rig) startSiding(at int) (err error) {
-	c := &r.centers[at]
-	if c.siding, err = stack.StartProcess(r.sidingAt(at, "up", "--prepare"), filepath.Join(r.dir, c.name+".log"), syscall.SIGKILL); err != nil {
+func (r *rig) startSiding(at int) error {
+	name := r.centers[at].name
+	if err := r.Start(name, r.Siding(append([]string{"up", "--prepare"}, r.flags(at)...)...)); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(r.ctx, patience)
-	defer cancel()
-	return c.siding.AwaitReady(ctx, func(context.Context) error {
-		r.wait(200 * time.Millisecond)
-		_, err := r.command(at, "status")
+	return r.Process(name).AwaitReady(r.ctx, func(context.Context) error {
+		r.Wait(200 * time.Millisecond)
+		_, err := r.shell(at).Run("status")
 		return err
 	})
 }
@@ -172,13 +151,11 @@ func (r *rig) startSiding(at int) (err error) {
 // kill ends everything in a center, with no warning.
 func (r *rig) kill(at int) {
 	c := &r.centers[at]
-	c.siding.End(syscall.SIGKILL)
+	r.Process(c.name).End(syscall.SIGKILL)
 	for _, m := range c.members {
-		m.process.End(syscall.SIGKILL)
+		r.Process(m.Name).End(syscall.SIGKILL)
 	}
-	if c.grid != nil {
-		c.server().Kill()
-	}
+	c.server().Kill()
 	if c.broker != nil {
 		c.broker.Kill()
 	}
@@ -197,81 +174,21 @@ func (r *rig) revive(at int) error {
 	return r.startProcesses(at)
 }
 
-func (r *rig) close() {
-	r.kill(east)
-	r.kill(west)
-	if r.logs != "" {
-		for _, c := range r.centers {
-			if c.siding != nil {
-				if err := os.WriteFile(filepath.Join(r.logs, c.name+".log"), []byte(c.siding.Log()), 0o600); err != nil {
-					fmt.Fprintln(os.Stderr, "centers:", err)
-				}
-			}
-		}
-	}
-	for _, release := range slices.Backward(r.closers) {
-		release()
-	}
+func (r *rig) flags(at int) []string {
+	return []string{"-c", r.centers[at].name + ".yaml", "--center", r.centers[at].name}
 }
 
-func (r *rig) sidingAt(at int, args ...string) *exec.Cmd {
-	name := r.centers[at].name
-	cmd := exec.CommandContext(r.ctx, r.siding, append(args, "-c", name+".yaml", "--center", name)...)
-	cmd.Dir = r.dir
-	return cmd
-}
-
-// command runs one of Siding's commands on a center's host.
-func (r *rig) command(at int, args ...string) ([]byte, error) {
-	out, err := r.sidingAt(at, args...).CombinedOutput()
-	if err != nil {
-		err = fmt.Errorf("siding %s in the %s: %w\n%s", strings.Join(args, " "), r.centers[at].name, err, out)
-	}
-	return out, err
-}
-
-func (r *rig) verify(at int) error {
-	_, err := r.command(at, "verify")
-	return err
-}
-
-func (r *rig) wait(d time.Duration) { clock.Sleep(r.ctx, d) }
-
-// await calls check until it succeeds, and gives its last complaint if patience runs out.
-func (r *rig) await(check func() error) error {
-	for deadline := time.Now().Add(patience); ; r.wait(200 * time.Millisecond) {
-		if err := check(); err == nil || time.Now().After(deadline) || r.ctx.Err() != nil {
-			return err
-		}
-	}
-}
+// shell runs commands on a center's host.
+func (r *rig) shell(at int) site.Shell { return r.Shell(r.flags(at)...) }
 
 // awaitServing waits until each center's process finds both centers serving.
 func (r *rig) awaitServing() error {
-	return r.await(func() error {
-		for at := range r.centers {
-			var status traffic.Status
-			out, err := r.command(at, "traffic", "status", "--json")
-			if err = errors.Join(err, json.Unmarshal(out, &status)); err != nil {
-				return err
-			}
-			for _, c := range status.Centers {
-				if c.State != traffic.Serving {
-					return fmt.Errorf("the %s finds the %s %s: %s", r.centers[at].name, c.Name, c.State, c.Reason)
-				}
-			}
-		}
-		return nil
-	})
+	return errors.Join(r.shell(east).AwaitServing(), r.shell(west).AwaitServing())
 }
 
-// split needs the coordinator, so it also waits for that to have mended.
 func (r *rig) split(eastShare int) error {
 	if err := r.awaitServing(); err != nil {
 		return err
 	}
-	return r.await(func() error {
-		_, err := r.command(east, "traffic", "set", fmt.Sprint("east=", eastShare), fmt.Sprint("west=", 100-eastShare))
-		return err
-	})
+	return r.shell(east).Split(eastShare)
 }

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/sidingdb/siding/bench/internal/figures"
+	"github.com/sidingdb/siding/bench/internal/netns"
 	"github.com/sidingdb/siding/internal/agent"
 	"github.com/sidingdb/siding/internal/grid/control"
 	"github.com/sidingdb/siding/internal/grid/plan"
@@ -39,7 +40,7 @@ const outage = 15 * time.Second
 
 var drills = []drill{
 	{name: "switch-over", seamless: true, run: func(r *rig, g control.Status) error {
-		_, err := r.command("grid", "failover", g.Groups[0].Primary.Addr)
+		_, err := r.Run("grid", "failover", g.Groups[0].Primary.Addr)
 		return err
 	}},
 	{name: "routing change", seamless: true, run: reroute},
@@ -71,25 +72,26 @@ func (r *rig) strike(s plan.Server, sig syscall.Signal) error {
 	if err != nil {
 		return err
 	}
-	defer r.wait(time.Second)
+	defer r.Wait(time.Second)
 	return syscall.Kill(pid, sig)
 }
 
 // cutOff parts a server's host from the others for a while.
 func (r *rig) cutOff(s plan.Server) error {
-	if err := partition("add", hostOf(s)); err != nil {
+	heal, err := netns.Partition(hostOf(s), hosts)
+	if err != nil {
 		return err
 	}
-	r.wait(outage)
-	return partition("del", hostOf(s))
+	r.Wait(outage)
+	return heal()
 }
 
 // loseHost kills a server together with its agent and all else on its host, and is slow to bring them back.
 func (r *rig) loseHost(s plan.Server) error {
 	host := hostOf(s)
-	r.processes[host].End(syscall.SIGKILL)
-	err := agent.KillAll(filepath.Join(r.dir, host, "agent"))
-	r.wait(outage)
+	r.Process(host).End(syscall.SIGKILL)
+	err := agent.KillAll(r.Path(host, "agent"))
+	r.Wait(outage)
 	return errors.Join(err, r.start(host))
 }
 
@@ -100,11 +102,11 @@ func frozenHost(r *rig, g control.Status) error {
 	if err != nil {
 		return err
 	}
-	watchdog := r.processes[hostOf(primary)]
+	watchdog := r.Process(hostOf(primary))
 	watchdog.Signal(syscall.SIGSTOP)
 	defer watchdog.Signal(syscall.SIGCONT)
 	err = syscall.Kill(pid, syscall.SIGSTOP)
-	r.wait(outage)
+	r.Wait(outage)
 	return errors.Join(err, syscall.Kill(pid, syscall.SIGCONT))
 }
 
@@ -114,7 +116,7 @@ func stalledReplica(r *rig, g control.Status) error {
 		return err
 	}
 	err = syscall.Kill(pid, syscall.SIGSTOP)
-	r.wait(2 * time.Second)
+	r.Wait(2 * time.Second)
 	return errors.Join(err, r.strike(g.Groups[0].Primary, syscall.SIGKILL), syscall.Kill(pid, syscall.SIGCONT))
 }
 
@@ -129,11 +131,11 @@ func midMove(name string, fault func(r *rig, from, to plan.Server) error) drill 
 		rate := from.Primary.Keys * int64(slots*server.SlotWidth) / int64(server.Count(from.Slots)) / 4
 		ended := make(chan error, 1)
 		go func() {
-			_, err := r.command("grid", "move", fmt.Sprintf("%d-%d", first, first+slots-1), to.Primary.Addr, "--rate", fmt.Sprint(rate))
+			_, err := r.Run("grid", "move", fmt.Sprintf("%d-%d", first, first+slots-1), to.Primary.Addr, "--rate", fmt.Sprint(rate))
 			ended <- err
 		}()
-		if err := r.await(func() error {
-			status, err := r.status()
+		if err := r.Await(func() error {
+			status, err := r.Shell().Grid()
 			if err == nil && (status.Operation == nil || status.Operation.Progress.Done == 0) {
 				return errors.New("the move has not been seen under way")
 			}
@@ -143,7 +145,7 @@ func midMove(name string, fault func(r *rig, from, to plan.Server) error) drill 
 		}
 		err := fault(r, from.Primary, to.Primary)
 		<-ended // It fails if it loses the controller, so the result is read from the grid.
-		after, healthErr := r.healthy()
+		after, healthErr := r.Shell().AwaitHealthy()
 		if _, i := after.Find(to.Primary.Ref); healthErr == nil && server.Count(after.Groups[i].Slots) != server.Count(to.Slots)+slots*server.SlotWidth {
 			return errors.New("the move did not finish")
 		}
@@ -153,13 +155,13 @@ func midMove(name string, fault func(r *rig, from, to plan.Server) error) drill 
 
 func (r *rig) timed(args ...string) (float64, error) {
 	began := time.Now()
-	_, err := r.command(args...)
+	_, err := r.Run(args...)
 	return time.Since(began).Seconds(), err
 }
 
 func restore(r *rig) error {
-	dir := filepath.Join(r.dir, "backup")
-	if _, err := r.command("grid", "backup", dir); err != nil {
+	dir := r.Path("backup")
+	if _, err := r.Run("grid", "backup", dir); err != nil {
 		return err
 	}
 	seconds, err := r.timed("grid", "restore", dir, "--replace")
@@ -171,7 +173,7 @@ func restore(r *rig) error {
 }
 
 func fill(r *rig) error {
-	if _, err := r.command("grid", "rebalance"); err != nil {
+	if _, err := r.Run("grid", "rebalance"); err != nil {
 		return err
 	}
 	conn := server.NewConn(proxyAddr, server.Auth{})
@@ -195,7 +197,7 @@ const peerLimit = 10
 // grow fills a new group twice, with Siding and with the servers' own tool, and removes it each time.
 func grow(r *rig, _ control.Status) error {
 	siding, err := r.withFourthGroup(func() error {
-		_, err := r.command("grid", "rebalance")
+		_, err := r.Run("grid", "rebalance")
 		return err
 	})
 	if err != nil {
@@ -232,10 +234,10 @@ func grow(r *rig, _ control.Status) error {
 }
 
 func (r *rig) withFourthGroup(rebalance func() error) (seconds float64, err error) {
-	if _, err := r.command("grid", "add-group", "--empty"); err != nil {
+	if _, err := r.Run("grid", "add-group", "--empty"); err != nil {
 		return 0, err
 	}
-	grid, err := r.healthy()
+	grid, err := r.Shell().AwaitHealthy()
 	if err != nil {
 		return 0, err
 	}
@@ -244,6 +246,6 @@ func (r *rig) withFourthGroup(rebalance func() error) (seconds float64, err erro
 		return 0, err
 	}
 	seconds = time.Since(began).Seconds()
-	_, err = r.command("grid", "remove-group", grid.Groups[3].Primary.Addr)
+	_, err = r.Run("grid", "remove-group", grid.Groups[3].Primary.Addr)
 	return seconds, err
 }

@@ -12,11 +12,12 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"path/filepath"
 	"regexp"
 
 	"github.com/sidingdb/siding/bench/internal/figures"
+	"github.com/sidingdb/siding/bench/internal/netns"
 	"github.com/sidingdb/siding/bench/internal/program"
+	"github.com/sidingdb/siding/bench/internal/site"
 )
 
 type settings struct {
@@ -40,7 +41,7 @@ func main() {
 	flag.BoolVar(&s.waitForReplicas, "wait-for-replicas", true, "the proxy's setting; without it, some drills must lose writes")
 	flag.StringVar(&s.keep, "logs", "", "copy the logs to this directory")
 	flag.Parse()
-	program.Run("drill", func(ctx context.Context) error { return isolated(ctx, func() error { return run(ctx, s) }) })
+	program.Run("drill", func(ctx context.Context) error { return netns.Isolated(ctx, func() error { return run(ctx, s) }) })
 }
 
 func run(ctx context.Context, s settings) error {
@@ -48,12 +49,12 @@ func run(ctx context.Context, s settings) error {
 	if err != nil {
 		return fmt.Errorf("-only: %w", err)
 	}
-	if s.siding, err = filepath.Abs(s.siding); err != nil {
+	r := &rig{settings: s, ctx: ctx}
+	if r.Site, err = site.Open(ctx, "drill", s.siding, s.keep); err != nil {
 		return err
 	}
-	r, err := newRig(ctx, s)
-	defer r.close()
-	if err != nil {
+	defer r.Close()
+	if err := r.build(); err != nil {
 		return err
 	}
 	fmt.Printf("%s, 3 groups with a replica each\n\n", r.version)
@@ -82,43 +83,43 @@ func (r *rig) drill(d drill) error {
 			return err
 		}
 	}
-	grid, err := r.healthy()
+	grid, err := r.Shell().AwaitHealthy()
 	if err != nil {
 		return err
 	}
 	t := r.startTraffic()
 	defer t.stop()
-	r.wait(warmUp)
+	r.Wait(warmUp)
 	if err := d.run(r, grid); err != nil {
 		return err
 	}
-	if _, err := r.healthy(); err != nil {
+	if _, err := r.Shell().AwaitHealthy(); err != nil {
 		return err
 	}
-	r.wait(warmUp)
+	r.Wait(warmUp)
 	c, err := t.count()
 	if err != nil {
 		return err
 	}
 	mirror := "exact"
-	differs, err := r.verify()
+	differs, err := r.Shell().Verify()
 	if err != nil {
 		return err
 	}
 	if differs != nil {
 		mirror = "DIFFERS"
 	}
-	fmt.Printf("| %s | %d | %d | %d | %d | %.2f | %s |\n", d.name, c.acknowledged, c.lost, c.twice, c.errors, c.pause.Seconds(), mirror)
+	fmt.Printf("| %s | %d | %d | %d | %d | %.2f | %s |\n", d.name, c.Acknowledged, len(c.Lost), c.Twice, c.Errors, c.pause.Seconds(), mirror)
 	if d.resumeTarget > 0 {
 		r.figures = append(r.figures, figures.Figure{
 			Name: "writes resume: " + d.name, Unit: "s", Siding: c.pause.Seconds(), LowerIsBetter: true, Target: d.resumeTarget,
 		})
 	}
 	switch {
-	case c.acknowledged == 0 || c.lost > 0 || c.twice > 0 || differs != nil:
-		return errors.Join(errBroken, differs)
-	case d.seamless && c.errors > 0:
-		return fmt.Errorf("%w: a client got %w", errBroken, c.firstError)
+	case c.Err() != nil || differs != nil:
+		return errors.Join(errBroken, c.Err(), differs)
+	case d.seamless && c.Errors > 0:
+		return fmt.Errorf("%w: a client got %w", errBroken, c.FirstError)
 	}
 	return nil
 }

@@ -4,29 +4,23 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net"
-	"os"
-	"os/exec"
-	"path/filepath"
-	"strings"
 	"syscall"
 	"time"
 
 	"github.com/sidingdb/siding/bench/internal/figures"
-	"github.com/sidingdb/siding/internal/agent"
-	"github.com/sidingdb/siding/internal/clock"
-	"github.com/sidingdb/siding/internal/grid/control"
+	"github.com/sidingdb/siding/bench/internal/site"
 	"github.com/sidingdb/siding/internal/grid/plan"
 	"github.com/sidingdb/siding/internal/grid/server"
 	"github.com/sidingdb/siding/internal/stack"
 )
 
+// hosts are the addresses of the agents and their servers. Clients connect from 127.0.0.1.
+var hosts = []string{"127.0.0.11", "127.0.0.12", "127.0.0.13", "127.0.0.14"}
+
 const (
-	patience  = 3 * time.Minute
 	password  = "drill"
 	proxyAddr = "127.0.0.1:6380"
 	// Checks are off, so that nothing mends a fault of the mirror before it is counted.
@@ -52,54 +46,49 @@ const (
 // A rig is a database, four agents, a controller with the mirror, and a proxy.
 type rig struct {
 	settings
-	ctx       context.Context
-	dir       string
-	removeDir func()
-	postgres  *stack.Postgres
-	processes map[string]*stack.Process
-	version   string
-	loadTime  time.Duration
-	figures   []figures.Figure
+	*site.Site
+	ctx      context.Context
+	postgres *stack.Postgres
+	version  string
+	loadTime time.Duration
+	figures  []figures.Figure
 }
 
-// newRig returns a rig to close even if it fails.
-func newRig(ctx context.Context, s settings) (r *rig, err error) {
-	r = &rig{settings: s, ctx: ctx, processes: map[string]*stack.Process{}}
-	if r.dir, r.removeDir, err = stack.NewScratch("drill"); err != nil {
-		return r, err
+func (r *rig) build() (err error) {
+	r.Env = []string{"SIDING_GRID_PASSWORD=" + password}
+	if r.postgres, err = stack.StartPostgres(r.ctx, stack.PostgresConfig{}); err != nil {
+		return err
 	}
-	if r.postgres, err = stack.StartPostgres(ctx, stack.PostgresConfig{}); err != nil {
-		return r, err
-	}
+	r.Defer(r.postgres.Close)
 	if err := errors.Join(
-		r.postgres.Exec(ctx, fmt.Sprintf(schema, s.rows)),
-		os.WriteFile(filepath.Join(r.dir, "siding.yaml"), fmt.Appendf(nil, configuration, r.postgres.URL(), s.waitForReplicas), 0o600),
+		r.postgres.Exec(r.ctx, fmt.Sprintf(schema, r.rows)),
+		r.Write("siding.yaml", configuration, r.postgres.URL(), r.waitForReplicas),
 	); err != nil {
-		return r, err
+		return err
 	}
 	for _, host := range hosts {
 		if err := r.start(host); err != nil {
-			return r, err
+			return err
 		}
 	}
 	if err := r.launch(controller, "Siding is ready", "up", "--roles", "controller"); err != nil {
-		return r, err
+		return err
 	}
-	if _, err := r.command("grid", "create", "--groups", "3", "--replicas", "1"); err != nil {
-		return r, err
+	if _, err := r.Run("grid", "create", "--groups", "3", "--replicas", "1"); err != nil {
+		return err
 	}
-	r.processes[controller].End(syscall.SIGTERM)
+	r.Process(controller).End(syscall.SIGTERM)
 	began := time.Now()
 	if err := r.start(controller); err != nil {
-		return r, err
+		return err
 	}
 	r.loadTime = time.Since(began)
-	grid, err := r.healthy()
+	grid, err := r.Shell().AwaitHealthy()
 	if err != nil {
-		return r, err
+		return err
 	}
 	r.version = grid.Groups[0].Primary.Version
-	return r, r.start(proxy)
+	return r.start(proxy)
 }
 
 func (r *rig) start(name string) error {
@@ -113,114 +102,14 @@ func (r *rig) start(name string) error {
 }
 
 func (r *rig) launch(name, ready string, args ...string) error {
-	log := filepath.Join(r.dir, name+".log")
-	earlier, _ := os.ReadFile(log) // there is none at first
-	cmd := exec.Command(r.siding, args...)
-	cmd.Dir, cmd.Env = r.dir, append(os.Environ(), "SIDING_GRID_PASSWORD="+password)
-	p, err := stack.StartProcess(cmd, log, syscall.SIGKILL)
-	if err != nil {
-		return err
-	}
-	r.processes[name] = p
-	return p.AwaitReady(r.ctx, func(context.Context) error {
-		if !strings.Contains(p.Log()[len(earlier):], ready) {
-			return errors.New("it is not ready")
-		}
-		return nil
-	})
+	return r.Launch(name, ready, r.Siding(args...))
 }
 
 // crash kills one of Siding's processes, and starts it again a second later.
 func (r *rig) crash(name string) error {
-	r.processes[name].End(syscall.SIGKILL)
-	r.wait(time.Second)
+	r.Process(name).End(syscall.SIGKILL)
+	r.Wait(time.Second)
 	return r.start(name)
-}
-
-func (r *rig) close() {
-	for _, p := range r.processes {
-		p.End(syscall.SIGKILL)
-	}
-	if r.postgres != nil {
-		r.postgres.Close()
-	}
-	if r.removeDir == nil {
-		return
-	}
-	var err error
-	for _, host := range hosts {
-		err = errors.Join(err, agent.KillAll(filepath.Join(r.dir, host, "agent")))
-	}
-	if r.keep != "" {
-		err = errors.Join(err, os.MkdirAll(r.keep, 0o700), fs.WalkDir(os.DirFS(r.dir), ".", r.keepLog))
-	}
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "drill: clean up:", err)
-	}
-	r.removeDir()
-}
-
-func (r *rig) keepLog(path string, _ fs.DirEntry, err error) error {
-	if err != nil || filepath.Ext(path) != ".log" {
-		return err
-	}
-	text, err := os.ReadFile(filepath.Join(r.dir, path))
-	return errors.Join(err, os.WriteFile(filepath.Join(r.keep, strings.ReplaceAll(path, "/", "-")), text, 0o600))
-}
-
-func (r *rig) wait(d time.Duration) { clock.Sleep(r.ctx, d) }
-
-func (r *rig) await(check func() error) error {
-	ctx, cancel := context.WithTimeout(r.ctx, patience)
-	defer cancel()
-	return server.Await(ctx, func() error {
-		err := check()
-		if err != nil {
-			r.wait(200 * time.Millisecond) // checks start processes
-		}
-		return err
-	})
-}
-
-func (r *rig) command(args ...string) ([]byte, error) {
-	cmd := exec.CommandContext(r.ctx, r.siding, append(args, "--json")...)
-	cmd.Dir = r.dir
-	out, err := cmd.Output()
-	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
-		err = fmt.Errorf("siding %s: %w: %s%.2000s", strings.Join(args, " "), err, exit.Stderr, out)
-	}
-	return out, err
-}
-
-func (r *rig) status() (status control.Status, err error) {
-	out, err := r.command("grid", "status")
-	if json.Unmarshal(out, &status) != nil {
-		return status, fmt.Errorf("read the grid's status: %w", err)
-	}
-	return status, nil
-}
-
-// healthy waits until nothing is wrong and no operation runs.
-func (r *rig) healthy() (status control.Status, err error) {
-	err = r.await(func() error {
-		if status, err = r.status(); err == nil && (len(status.Problems) > 0 || status.Operation != nil) {
-			return fmt.Errorf("the grid has not mended: %q, %+v", status.Problems, status.Operation)
-		}
-		return err
-	})
-	return status, err
-}
-
-// verify compares the mirror with the database. It repeats only a comparison that could not be made.
-func (r *rig) verify() (differs, err error) {
-	err = r.await(func() error {
-		var out []byte
-		if out, differs = r.command("verify"); differs != nil && !strings.Contains(string(out), `"differences"`) {
-			return differs
-		}
-		return nil
-	})
-	return differs, err
 }
 
 func (r *rig) pid(s plan.Server) (int, error) {

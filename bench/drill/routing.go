@@ -6,11 +6,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"syscall"
 	"time"
 
 	"github.com/sidingdb/siding/bench/internal/figures"
+	"github.com/sidingdb/siding/bench/internal/site"
 	"github.com/sidingdb/siding/internal/config"
 	"github.com/sidingdb/siding/internal/coord"
 	"github.com/sidingdb/siding/internal/grid/control"
@@ -27,10 +27,10 @@ func reroute(r *rig, g control.Status) error {
 		"--coordinator", "embedded", "--data-dir", "data"); err != nil {
 		return err
 	}
-	defer r.processes[idle].End(syscall.SIGTERM)
-	ctx, cancel := context.WithTimeout(r.ctx, patience)
+	defer r.Process(idle).End(syscall.SIGTERM)
+	ctx, cancel := context.WithTimeout(r.ctx, site.Patience)
 	defer cancel()
-	session, err := node.Coordinator(&config.Config{Product: "siding", DataDir: config.Path(filepath.Join(r.dir, "data"))})(ctx)
+	session, err := node.Coordinator(&config.Config{Product: "siding", DataDir: config.Path(r.Path("data"))})(ctx)
 	if err != nil {
 		return err
 	}
@@ -41,7 +41,7 @@ func reroute(r *rig, g control.Status) error {
 			return err
 		}
 		for _, next := range []plan.Server{group.Replicas[0], group.Primary} {
-			if _, err := r.healthy(); err != nil {
+			if _, err := r.Shell().AwaitHealthy(); err != nil {
 				return err
 			}
 			heir := server.NewConn(next.Addr, server.Auth{Password: password})

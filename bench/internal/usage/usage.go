@@ -21,9 +21,25 @@ type Usage struct {
 
 // Of returns the usage of a living process and its descendants.
 func Of(pid int) (Usage, error) {
+	family, own, err := survey(pid)
+	var total Usage
+	for _, member := range family {
+		total.CPU += own[member].CPU
+		total.PeakBytes += own[member].PeakBytes
+	}
+	return total, err
+}
+
+// Family lists a living process and then its descendants.
+func Family(pid int) ([]int, error) {
+	family, _, err := survey(pid)
+	return family, err
+}
+
+func survey(pid int) ([]int, map[int]Usage, error) {
 	all, err := procfs.AllProcs()
 	if err != nil {
-		return Usage{}, fmt.Errorf("list processes: %w", err)
+		return nil, nil, fmt.Errorf("list processes: %w", err)
 	}
 	own, children := map[int]Usage{}, map[int][]int{}
 	for _, p := range all {
@@ -37,14 +53,13 @@ func Of(pid int) (Usage, error) {
 		children[stat.PPID] = append(children[stat.PPID], p.PID)
 	}
 	if _, alive := own[pid]; !alive {
-		return Usage{}, fmt.Errorf("process %d has ended", pid)
+		return nil, nil, fmt.Errorf("process %d has ended", pid)
 	}
-	var total Usage
-	for tree := []int{pid}; len(tree) > 0; tree = append(tree[1:], children[tree[0]]...) {
-		total.CPU += own[tree[0]].CPU
-		total.PeakBytes += own[tree[0]].PeakBytes
+	family := []int{pid}
+	for i := 0; i < len(family); i++ {
+		family = append(family, children[family[i]]...)
 	}
-	return total, nil
+	return family, own, nil
 }
 
 // During runs work, and returns the CPU time that the process tree took meanwhile, with its peak

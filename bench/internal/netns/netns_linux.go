@@ -1,6 +1,4 @@
-//go:build linux
-
-package main
+package netns
 
 import (
 	"context"
@@ -16,12 +14,9 @@ import (
 
 const insideVariable = "SIDING_DRILL_ISOLATED"
 
-// hosts are the addresses of the agents and their servers. Clients connect from 127.0.0.1.
-var hosts = []string{"127.0.0.11", "127.0.0.12", "127.0.0.13", "127.0.0.14"}
-
-// isolated starts this program again in a new network namespace, and calls run there. So the drill
+// Isolated starts this program again in a new network namespace, and calls run there. So the drill
 // can use fixed ports and change routing rules without touching the machine's own.
-func isolated(ctx context.Context, run func() error) error {
+func Isolated(ctx context.Context, run func() error) error {
 	if os.Getenv(insideVariable) != "" {
 		// Local addresses are looked up first of all, which leaves no place for a rule that drops them.
 		if err := ip("link set lo up", "rule add pref 100 lookup local", "rule del pref 0"); err != nil {
@@ -47,26 +42,13 @@ func isolated(ctx context.Context, run func() error) error {
 }
 
 func ip(commands ...string) error {
+	if len(commands) == 0 {
+		return nil
+	}
 	cmd := exec.Command("ip", "-batch", "-")
 	cmd.Stdin = strings.NewReader(strings.Join(commands, "\n") + "\n")
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("ip, from the package iproute2: %w: %s", err, out)
 	}
 	return nil
-}
-
-// partition drops ("add") or lets through again ("del") all packets between a host and the others.
-// Clients still reach both sides, which is the dangerous kind.
-func partition(verb, host string) error {
-	// A server that cannot connect from its own address tries again from the clients'. Those use no
-	// port above 10000, and the cluster bus none below.
-	rules := []string{"rule " + verb + " pref 10 from 127.0.0.1 to 127.0.0.8/29 ipproto tcp dport 10000-32000 blackhole"}
-	for _, other := range hosts {
-		if other != host {
-			rules = append(rules,
-				fmt.Sprintf("rule %s pref 10 from %s to %s blackhole", verb, host, other),
-				fmt.Sprintf("rule %s pref 10 from %s to %s blackhole", verb, other, host))
-		}
-	}
-	return ip(rules...)
 }
