@@ -27,7 +27,7 @@ services:
       db: {condition: service_healthy}
     environment:
       DB_PASSWORD: ${DB_PASSWORD}
-      CLIENT_TOKEN: ${READER_TOKEN:?choose a token for the API and the proxy}
+      CLIENT_TOKEN: ${CLIENT_TOKEN:?choose a token for the API and the proxy}
       ADMIN_TOKEN: ${ADMIN_TOKEN:?choose a token for the admin API}
     volumes:
       - siding:/var/lib/siding

@@ -5,4 +5,4 @@ views:
   contacts: {key: username, lookups: [id_no]}
 api: {listen: "0.0.0.0:8080", tokens: ["${CLIENT_TOKEN}"]}
 proxy: {listen: "0.0.0.0:6380", password: "${CLIENT_TOKEN}"}
-console: {listen: "0.0.0.0:8090", token: "${ADMIN_TOKEN}"}
+console: {listen: "0.0.0.0:8090", token: "${ADMIN_TOKEN}", url: "http://localhost:8090"}
