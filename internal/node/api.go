@@ -2,10 +2,7 @@ package node
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"slices"
-	"syscall"
 
 	"github.com/sidingdb/siding/internal/api"
 	"github.com/sidingdb/siding/internal/config"
@@ -44,7 +41,7 @@ func (n *Node) newAPI(ctx context.Context, c api.Config) (server *api.Server, re
 		}
 		for _, center := range router.Centers() {
 			if slices.Contains(n.config.OwnCenters(), center.Name) {
-				n.routeAt(center.Name, center.Client)
+				n.route(center.Name, center.Client)
 			}
 		}
 		server, err = api.NewAcross(c, router)
@@ -58,14 +55,6 @@ func (n *Node) newAPI(ctx context.Context, c api.Config) (server *api.Server, re
 		client.Close()
 		return nil, nil, listenError(err, "api.listen")
 	}
-	n.route(client)
+	n.route(n.config.Home, client)
 	return server, client.Close, nil
-}
-
-// listenError names the setting to change if a listener's address is at fault.
-func listenError(err error, setting string) error {
-	if errors.Is(err, syscall.EADDRINUSE) || errors.Is(err, syscall.EADDRNOTAVAIL) || errors.Is(err, syscall.EACCES) {
-		return fmt.Errorf("%w; set %s to another address", err, setting)
-	}
-	return err
 }

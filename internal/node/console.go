@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"net"
 	"os"
 	"slices"
@@ -28,9 +27,6 @@ const ConsoleRole = "console"
 const AlertsPath = "/alerts"
 
 const consoleDir = "console"
-
-// ErrDown means that no process serves the admin API for a configuration.
-var ErrDown = errors.New("siding up is not running")
 
 // consoleRole starts last, so that it finds the operations and the state of all the others.
 func consoleRole() role {
@@ -112,7 +108,7 @@ func (n *Node) buildConsole(url string) (release func(), err error) {
 	ops.HandleAlerts(s, alerts)
 	ops.GetStatus.Handle(s, func(context.Context, admin.None) (ops.Status, error) { return n.report(), nil })
 	for _, share := range []func(*admin.Server){
-		ops.GetStatus.Share, ops.GetTraffic.Share, ops.GetJob.Share, control.GetStatus.Share, control.GetEvents.Share, control.GetOperation.Share,
+		ops.GetStatus.Share, ops.GetJob.Share, control.GetStatus.Share, control.GetEvents.Share, control.GetOperation.Share,
 	} {
 		share(s)
 	}
@@ -132,40 +128,4 @@ func ConsoleURL(c *config.Config, addr string) string {
 		return "https://" + addr
 	}
 	return "http://" + addr
-}
-
-// AdminClient finds the admin API of the process that runs a configuration, or returns ErrDown.
-// It goes by the data directory's locks, so that the token is never sent to whatever has since taken
-// a dead process's port.
-func AdminClient(c *config.Config) (*admin.Client, error) {
-	record, err := DataDir(c.DataDir).Running(ConsoleRole)
-	if err != nil {
-		return nil, err
-	}
-	if record == nil {
-		return nil, fmt.Errorf("%w on the data directory %s", ErrDown, c.DataDir)
-	}
-	token := c.Console.Token
-	if token == "" {
-		if token, err = admin.ReadToken(string(c.DataDir)); err != nil {
-			return nil, err
-		}
-	}
-	return admin.NewClient(Reachable(record.Addr), token, certificateOf(c.Console.TLS)), nil
-}
-
-// certificateOf returns a listener's certificate in DER form, or nil without TLS.
-func certificateOf(t *config.ServerTLS) []byte {
-	if t == nil {
-		return nil
-	}
-	return t.Config().Certificates[0].Certificate[0]
-}
-
-// Reachable returns an address at which this host reaches a listener that may be on all addresses.
-func Reachable(addr string) string {
-	if host, port, _ := net.SplitHostPort(addr); net.ParseIP(host).IsUnspecified() {
-		return net.JoinHostPort("127.0.0.1", port)
-	}
-	return addr
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"sync"
 
-	"github.com/sidingdb/siding/internal/admin"
 	"github.com/sidingdb/siding/internal/agent"
 	"github.com/sidingdb/siding/internal/config"
 	"github.com/sidingdb/siding/internal/coord"
@@ -57,8 +56,7 @@ func (n *Node) controlledGrid(center string) (control.Grid, error) {
 	}
 	if agents := c.Agents; agents != nil {
 		for _, host := range agents.Hosts {
-			client := admin.NewClient(host, agents.Token, certificateOf(agents.TLS))
-			g.Agents = append(g.Agents, control.Agent{Name: host, Obey: agent.Remote(client)})
+			g.Agents = append(g.Agents, control.Agent{Name: host, Obey: agent.Remote(agentClient(agents, host))})
 		}
 	}
 	return g, err

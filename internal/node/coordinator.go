@@ -54,11 +54,7 @@ func (n *Node) register(ctx context.Context) {
 
 // reroute has the roles read the topology of a center's grid again.
 func (n *Node) reroute(ctx context.Context, center string) error {
-	routers := n.routersAt[center]
-	if center == n.config.Home {
-		routers = slices.Concat(routers, n.routers)
-	}
-	for _, refresh := range routers {
+	for _, refresh := range n.refreshers[center] {
 		if err := refresh(ctx); err != nil {
 			return err
 		}
@@ -66,12 +62,9 @@ func (n *Node) reroute(ctx context.Context, center string) error {
 	return nil
 }
 
-// route has a client of the home center's grid follow its routing table.
-func (n *Node) route(client *grid.Client) { n.routeAt(n.config.Home, client) }
-
-// routeAt has a client follow a center's routing table, if that is one of the process's own.
-func (n *Node) routeAt(center string, client *grid.Client) {
-	n.routersAt[center] = append(n.routersAt[center], func(ctx context.Context) error {
+// route has a client follow a center's routing table, if that is one of the process's own.
+func (n *Node) route(center string, client *grid.Client) {
+	n.refreshers[center] = append(n.refreshers[center], func(ctx context.Context) error {
 		_, err := client.Refresh(ctx)
 		return err
 	})

@@ -2,7 +2,6 @@ package node
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,6 +13,8 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/sidingdb/siding/internal/admin/ops"
+	"github.com/sidingdb/siding/internal/clock"
+	"github.com/sidingdb/siding/internal/statefile"
 )
 
 // A DataDir is the directory of a configuration's local state. For each role, run/ROLE.lock is locked
@@ -24,13 +25,9 @@ type DataDir string
 // ErrBusy means that another process runs a role on the same data directory.
 var ErrBusy = errors.New("another process uses the data directory")
 
-// recordFormat is the version of Record.
-const recordFormat = 1
-
 // A Record says where a role runs.
 type Record struct {
-	Format int `json:"format"`
-	PID    int `json:"pid"`
+	PID int `json:"pid"`
 	ops.Role
 }
 
@@ -42,7 +39,10 @@ func (d DataDir) path(parts ...string) string {
 }
 
 func (d DataDir) lockOf(role string) *flock.Flock { return flock.New(d.path("run", role+".lock")) }
-func (d DataDir) recordOf(role string) string     { return d.path("run", role+".json") }
+
+func (d DataDir) recordOf(role string) statefile.File[*Record] {
+	return statefile.File[*Record]{Path: d.path("run", role+".json"), Format: 1, Remedy: "use the same binary as siding up"}
+}
 
 // Lock claims all the roles or none, for as long as the process lives or until release is called.
 // It returns ErrBusy if one is taken.
@@ -67,11 +67,11 @@ func (d DataDir) Lock(roles []string) (release func(), err error) {
 			return nil, fmt.Errorf("claim the role %s: %w", role, err)
 		}
 		held = append(held, lock)
-		_ = os.Remove(d.recordOf(role)) // A killed process leaves its record.
+		_ = os.Remove(d.recordOf(role).Path) // A killed process leaves its record.
 	}
 	return func() {
 		for _, role := range roles {
-			_ = os.Remove(d.recordOf(role)) // Without its lock a record means nothing.
+			_ = os.Remove(d.recordOf(role).Path) // Without its lock a record means nothing.
 		}
 		unlock()
 	}, nil
@@ -91,16 +91,14 @@ func (d DataDir) await(ctx context.Context, roles []string, log *slog.Logger) (r
 		if tries == 1 {
 			log.Info("standing by until the other process ends", "data_dir", string(d), "reason", err)
 		}
-		select {
-		case <-ctx.Done():
+		if !clock.Sleep(ctx, standbyPoll) {
 			return nil, ctx.Err()
-		case <-time.After(standbyPoll):
 		}
 	}
 }
 
 func (d DataDir) record(role ops.Role) error {
-	return writeJSON(d.recordOf(role.Name), Record{Format: recordFormat, PID: os.Getpid(), Role: role})
+	return d.recordOf(role.Name).Write(&Record{PID: os.Getpid(), Role: role})
 }
 
 // ErrStarting means that a process has claimed a role and has not started it yet.
@@ -115,18 +113,12 @@ func (d DataDir) Running(role string) (*Record, error) {
 	if free || errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
-	var text []byte
-	if err == nil {
-		text, err = os.ReadFile(d.recordOf(role))
-	}
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, ErrStarting
-	} else if err != nil {
+	if err != nil {
 		return nil, fmt.Errorf("look for a running %s (run this as the user of siding up): %w", role, err)
 	}
-	var record Record
-	if json.Unmarshal(text, &record) != nil || record.Format != recordFormat {
-		return nil, fmt.Errorf("%s was written by another version of Siding; use the same binary as siding up", d.recordOf(role))
+	record, err := d.recordOf(role).Read()
+	if record == nil && err == nil {
+		return nil, ErrStarting
 	}
-	return &record, nil
+	return record, err
 }

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sidingdb/siding/internal/agent"
+	"github.com/sidingdb/siding/internal/clock"
 	"github.com/sidingdb/siding/internal/config"
 	"github.com/sidingdb/siding/internal/grid"
 )
@@ -99,10 +100,8 @@ func (n *Node) connectGrid(ctx context.Context) (*grid.Client, error) {
 			return client, err
 		}
 		n.log.Warn("waiting for the grid", "error", err)
-		select {
-		case <-ctx.Done():
+		if !clock.Sleep(ctx, reconnectPause) {
 			return nil, ctx.Err()
-		case <-time.After(reconnectPause):
 		}
 	}
 }

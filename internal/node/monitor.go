@@ -69,7 +69,7 @@ func (n *Node) newMonitor(url string, alerts *alert.Manager, jobs jobDatabases) 
 		})
 		if agents := c.Centers[name].Agents; agents != nil {
 			for _, host := range agents.Hosts {
-				o.Agents[host] = admin.NewClient(host, agents.Token, certificateOf(agents.TLS))
+				o.Agents[host] = agentClient(agents, host)
 			}
 		}
 	}

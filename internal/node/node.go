@@ -55,9 +55,8 @@ type Node struct {
 	started chan struct{}
 	// coordinator can be dialled for all the life of every role, though it may be away.
 	coordinator coord.Dialer
-	// Each of routers is called for a new routing table of the home center, and of routersAt for any.
-	routers   []func(context.Context) error
-	routersAt map[string][]func(context.Context) error
+	// Each of a center's refreshers is called for a new routing table there.
+	refreshers map[string][]func(context.Context) error
 	// traffic chooses among centers.
 	traffic *sharedRouter
 	// admin takes the operations of roles. They are served if the console role runs.
@@ -89,7 +88,7 @@ func Run(ctx context.Context, o Options) error {
 		}
 	}
 
-	n.routersAt = map[string][]func(context.Context) error{}
+	n.refreshers = map[string][]func(context.Context) error{}
 	defer n.openCoordinator(o.Roles)()
 	n.admin = admin.NewServer(n.metrics, o.Log)
 	n.traffic = n.newSharedRouter(o.Roles)

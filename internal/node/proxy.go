@@ -43,7 +43,7 @@ func startProxy(ctx context.Context, n *Node) (service, error) {
 	if err != nil {
 		return service{}, err
 	}
-	n.routers = append(n.routers, p.Refresh)
+	n.refreshers[n.config.Home] = append(n.refreshers[n.config.Home], p.Refresh)
 	n.reporter.Insights[ProxyRole] = p.Insight
 	return service{run: p.Serve, addr: listener.Addr().String(), tls: c.TLS != nil}, nil
 }

@@ -2,6 +2,7 @@
 package statefile
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -16,6 +17,8 @@ type File[Value any] struct {
 	Path string
 	// Format is the version of the value's layout.
 	Format int
+	// Remedy tells the user what to do about a file that cannot be read, if deleting it will not do.
+	Remedy string
 }
 
 type envelope[Value any] struct {
@@ -23,7 +26,8 @@ type envelope[Value any] struct {
 	Value  Value `json:"value"`
 }
 
-// Read returns the value, which is zero if the file does not exist.
+// Read returns the value, which is zero if the file does not exist. A Value that is a pointer tells
+// the two apart.
 func (f File[Value]) Read() (none Value, _ error) {
 	text, err := os.ReadFile(f.Path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -33,7 +37,7 @@ func (f File[Value]) Read() (none Value, _ error) {
 	}
 	var e envelope[Value]
 	if json.Unmarshal(text, &e) != nil || e.Format != f.Format {
-		return none, fmt.Errorf("%s is damaged, or was written by another version of Siding; use that version, or delete the file", f.Path)
+		return none, fmt.Errorf("%s is damaged, or was written by another version of Siding; %s", f.Path, cmp.Or(f.Remedy, "use that version, or delete the file"))
 	}
 	return e.Value, nil
 }

@@ -3,6 +3,7 @@ package node
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -14,6 +15,42 @@ import (
 	"github.com/sidingdb/siding/internal/coord"
 	"github.com/sidingdb/siding/internal/mirror"
 )
+
+// ErrDown means that no process serves the admin API for a configuration.
+var ErrDown = errors.New("siding up is not running")
+
+// AdminClient finds the admin API of the process that runs a configuration, or returns ErrDown.
+// It goes by the data directory's locks, so that the token is never sent to whatever has since taken
+// a dead process's port.
+func AdminClient(c *config.Config) (*admin.Client, error) {
+	record, err := DataDir(c.DataDir).Running(ConsoleRole)
+	if err != nil {
+		return nil, err
+	}
+	if record == nil {
+		return nil, fmt.Errorf("%w on the data directory %s", ErrDown, c.DataDir)
+	}
+	token := c.Console.Token
+	if token == "" {
+		if token, err = admin.ReadToken(string(c.DataDir)); err != nil {
+			return nil, err
+		}
+	}
+	return admin.NewClient(Reachable(record.Addr), token, certificateOf(c.Console.TLS)), nil
+}
+
+// certificateOf returns a listener's certificate in DER form, or nil without TLS.
+func certificateOf(t *config.ServerTLS) []byte {
+	if t == nil {
+		return nil
+	}
+	return t.Config().Certificates[0].Certificate[0]
+}
+
+// agentClient returns a client of one of a center's agents.
+func agentClient(agents *config.Agents, host string) *admin.Client {
+	return admin.NewClient(host, agents.Token, certificateOf(agents.TLS))
+}
 
 // peerClient returns a client of a registered process's admin API. That is nil unless it has one that
 // this host can reach, and console.token, which both share, is set.
