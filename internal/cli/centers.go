@@ -30,12 +30,8 @@ func (a *app) connectCenters(ctx context.Context, views ...string) (*config.Conf
 	var all []centerClient
 	reached := false
 	for _, center := range c.OwnCenters() {
-		at := centerClient{center: center}
-		at.client, at.err = node.MirrorClient(ctx, c, center)
-		if errors.Is(at.err, node.ErrDown) {
-			at.err = fmt.Errorf("%w; start it first", at.err)
-		}
-		all, reached = append(all, at), reached || at.err == nil
+		client, err := node.MirrorClient(ctx, c, center)
+		all, reached = append(all, centerClient{center, client, adviseStart(err)}), reached || err == nil
 	}
 	if !reached {
 		return nil, nil, all[0].err

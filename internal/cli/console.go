@@ -19,19 +19,6 @@ func (a *app) consoleCommand() *cobra.Command {
 	return group("console", "Manage the console's users and tokens", a.linkCommand(), a.addTokenCommand(), a.accountsCommand(), a.removeAccountCommand())
 }
 
-// callAdmin performs an operation on the running process, and reports its result.
-func callAdmin[Request, Result any](ctx context.Context, a *app, call admin.Operation[Request, Result], request Request, text func(io.Writer, Result)) error {
-	_, client, err := a.connect()
-	if err != nil {
-		return err
-	}
-	result, err := call.Call(ctx, client, request)
-	if err != nil {
-		return err
-	}
-	return report(a, result, func(w io.Writer) { text(w, result) })
-}
-
 func (a *app) linkCommand() *cobra.Command {
 	var role string
 	cmd := &cobra.Command{

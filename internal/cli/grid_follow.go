@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"os/user"
 	"syscall"
 	"time"
 
@@ -18,16 +16,6 @@ import (
 
 // outageGrace lets a command outlast an election in the coordinator.
 const outageGrace = 20 * time.Second
-
-// operator says who runs this command, for the audit log.
-func operator() string {
-	name := "unknown"
-	if u, err := user.Current(); err == nil {
-		name = u.Username
-	}
-	host, _ := os.Hostname() // it is only shown
-	return name + "@" + host
-}
 
 // operate makes a call that starts or changes a grid operation, prints its plan and follows it to its end.
 // It fills in scope, which is part of the request.

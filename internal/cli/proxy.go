@@ -7,13 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/http"
 	"os"
-	"time"
 
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/spf13/cobra"
 
+	"github.com/sidingdb/siding/internal/admin"
 	"github.com/sidingdb/siding/internal/config"
 	"github.com/sidingdb/siding/internal/monitor"
 	"github.com/sidingdb/siding/internal/proxy"
@@ -132,11 +130,8 @@ func (f *proxyFlags) serve(ctx context.Context) error {
 		if err != nil {
 			return fmt.Errorf("%w; change --metrics", err)
 		}
-		registry, mux := monitor.ProcessMetrics(), http.NewServeMux()
-		mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
-		server := &http.Server{Handler: mux, ReadHeaderTimeout: time.Minute}
-		defer server.Close()
-		go server.Serve(listener) //nolint:errcheck // It ends with Close.
+		registry := monitor.ProcessMetrics()
+		defer admin.ServeMetrics(listener, registry)()
 		f.options.Metrics = registry
 		log.Info("listening", "role", "metrics", "addr", listener.Addr().String())
 	}

@@ -15,9 +15,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sidingdb/siding/internal/admin"
 	"github.com/sidingdb/siding/internal/config"
-	"github.com/sidingdb/siding/internal/node"
 	"github.com/sidingdb/siding/internal/yamlfile"
 )
 
@@ -143,17 +141,4 @@ func (a *app) load() (*config.Config, error) {
 		return nil, usagef("there is no center %q; %s", a.center, yamlfile.Suggest(a.center, c.CenterNames()))
 	}
 	return c.At(a.center), nil
-}
-
-// connect loads the configuration, and finds the admin API of the process that runs it.
-func (a *app) connect() (*config.Config, *admin.Client, error) {
-	c, err := a.load()
-	if err != nil {
-		return nil, nil, err
-	}
-	client, err := node.AdminClient(c)
-	if errors.Is(err, node.ErrDown) {
-		err = fmt.Errorf("%w; start it first", err)
-	}
-	return c, client, err
 }

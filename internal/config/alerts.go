@@ -70,15 +70,14 @@ func (s *SMTP) validate(p *yamlfile.Problems) {
 	if s == nil {
 		return
 	}
-	host, port, ok := splitAddr(s.Addr)
-	if !ok || host == "" || port == 0 {
+	if !isServerAddr(s.Addr) {
 		p.Add("alerts.smtp.addr", "must be host:port, such as mail.example.com:587")
 	}
 	if _, err := mail.ParseAddress(s.From); err != nil {
 		p.Add("alerts.smtp.from", "must be a mail address")
 	}
 	usual := channel.StartTLS
-	if port == 465 {
+	if _, port, _ := splitAddr(s.Addr); port == 465 {
 		usual = channel.ImplicitTLS
 	} else if IsLoopback(s.Addr) && s.Username == "" && s.TLS == nil {
 		usual = channel.Plain

@@ -42,9 +42,7 @@ func (c *Config) validateCenters(p *yamlfile.Problems) {
 	var addrs []string
 	for _, name := range c.centerNames {
 		center, path := c.Centers[name], "centers."+name
-		if !shortName.MatchString(name) {
-			p.Add(path, shortNameRule)
-		}
+		validateName(p, path, name)
 		center.validate(p, path+".")
 		if slices.ContainsFunc(center.Grid.Addrs, func(addr string) bool { return slices.Contains(addrs, addr) }) {
 			p.Add(path+".grid.addrs", "another center has this server too; each center needs a grid of its own")

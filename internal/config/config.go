@@ -95,9 +95,7 @@ func Parse(file string, text []byte, env func(string) (string, bool)) (*Config, 
 
 // validate checks what the types alone do not, and fills in the defaults that depend on other settings.
 func (c *Config) validate(p *yamlfile.Problems) {
-	if !shortName.MatchString(c.Product) {
-		p.Add("product", shortNameRule)
-	}
+	validateName(p, "product", c.Product)
 	c.validateCoordinator(p)
 	c.validateMirror(p)
 	c.validateCenters(p)

@@ -39,7 +39,7 @@ func (c *Coordinator) UnmarshalText(text []byte) error {
 	}
 	c.Kind, c.Addrs = kind, strings.Split(hosts, ",")
 	for _, addr := range c.Addrs {
-		if host, port, ok := splitAddr(addr); !ok || host == "" || port == 0 {
+		if !isServerAddr(addr) {
 			return errors.New("each server must be host:port, with commas between them and no path")
 		}
 	}
@@ -51,12 +51,4 @@ func (c *Config) validateCoordinator(p *yamlfile.Problems) {
 		p.Add("coordinator_tls", "applies to an etcd:// coordinator only")
 	}
 	c.CoordinatorTLS.load(p, "coordinator_tls")
-}
-
-// CheckName says what is wrong with the name of a product or a center, if anything.
-func CheckName(name string) error {
-	if !shortName.MatchString(name) {
-		return errors.New(shortNameRule)
-	}
-	return nil
 }

@@ -36,7 +36,7 @@ func (g *Grid) validate(p *yamlfile.Problems, path string) {
 		p.Add(path+".addrs", "is empty; give a server's host:port, or remove it for a local grid")
 	}
 	for _, addr := range g.Addrs {
-		if host, port, ok := splitAddr(addr); !ok || host == "" || port == 0 {
+		if !isServerAddr(addr) {
 			p.Add(path+".addrs", "each address must be host:port, such as 127.0.0.1:6379; a password goes in grid.password")
 		}
 	}

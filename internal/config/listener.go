@@ -2,12 +2,7 @@ package config
 
 import (
 	"cmp"
-	"context"
-	"net"
-	"net/netip"
-	"net/url"
 	"regexp"
-	"strconv"
 	"strings"
 
 	"github.com/sidingdb/siding/internal/yamlfile"
@@ -67,19 +62,10 @@ func (c *Console) validate(p *yamlfile.Problems) {
 	}
 }
 
-// webURL returns nil for anything but an absolute HTTP or HTTPS URL.
-func webURL(text string) *url.URL {
-	u, err := url.Parse(text)
-	if err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" {
-		return nil
-	}
-	return u
-}
-
 // validateListen checks a listener's address. credentials names the setting that an address beyond
 // loopback needs, and guarded says whether it is set.
 func validateListen(p *yamlfile.Problems, path, addr, credentials string, guarded bool) {
-	if _, _, ok := splitAddr(addr); !ok {
+	if !IsAddr(addr) {
 		p.Add(path, "must be host:port, such as 127.0.0.1:8080; port 0 picks a free one")
 	} else if !guarded && !IsLoopback(addr) {
 		p.Add(path, "other hosts can reach this address, so it needs credentials; set %s, or listen on 127.0.0.1", credentials)
@@ -92,32 +78,4 @@ func validateToken(p *yamlfile.Problems, path, token string) {
 	if !tokenForm.MatchString(token) {
 		p.Add(path, "a token must be ASCII with no spaces, and not empty; `openssl rand -hex 16` makes one")
 	}
-}
-
-var hostForm = regexp.MustCompile(`^[\w.:%-]*$`)
-
-func splitAddr(addr string) (host string, port uint64, ok bool) {
-	host, number, err := net.SplitHostPort(addr)
-	if err != nil || !hostForm.MatchString(host) {
-		return "", 0, false
-	}
-	port, err = strconv.ParseUint(number, 10, 16)
-	return host, port, err == nil
-}
-
-// IsLoopback reports whether only this host can reach a host:port.
-func IsLoopback(addr string) bool {
-	host, _, _ := splitAddr(addr)
-	ip, err := netip.ParseAddr(host)
-	return strings.EqualFold(host, "localhost") || err == nil && ip.IsLoopback()
-}
-
-// UsualOrAny returns the usual host:port if it is free, and otherwise port 0 of its host.
-func UsualOrAny(usual string) string {
-	l, err := new(net.ListenConfig).Listen(context.Background(), "tcp", usual)
-	if err != nil || l.Close() != nil {
-		host, _, _ := splitAddr(usual)
-		return net.JoinHostPort(host, "0")
-	}
-	return usual
 }

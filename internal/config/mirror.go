@@ -2,12 +2,8 @@ package config
 
 import (
 	"cmp"
-	"errors"
 	"maps"
-	"regexp"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/sidingdb/siding/internal/view"
@@ -31,77 +27,6 @@ type Mirror struct {
 	FullCheck     Window        `yaml:"full_check"`
 }
 
-// A Share is a fraction from 0 to 1. It is written as a percentage, a fraction or "off".
-type Share float64
-
-// UnmarshalText reads a share.
-func (s *Share) UnmarshalText(text []byte) error {
-	if isOff(text) {
-		*s = 0
-		return nil
-	}
-	number, percent := strings.CutSuffix(string(text), "%")
-	share, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
-	if percent {
-		share /= 100
-	}
-	if err == nil && share >= 0 && share <= 1 {
-		*s = Share(share)
-		return nil
-	}
-	return errors.New("must be a percentage from 0% to 100%, with its % sign, or off")
-}
-
-// A Window is a part of each day, as times after local midnight. It spans midnight if To is before
-// From. The zero Window is never open.
-type Window struct{ From, To time.Duration }
-
-// UnmarshalText reads a window such as 02:00-05:00, or "off".
-func (w *Window) UnmarshalText(text []byte) error {
-	if isOff(text) {
-		*w = Window{}
-		return nil
-	}
-	start, end, _ := strings.Cut(string(text), "-")
-	from, fromOK := timeOfDay(start)
-	to, toOK := timeOfDay(end)
-	if !fromOK || !toOK || from == to {
-		return errors.New("must be two different times of day, such as 02:00-05:00, or off")
-	}
-	*w = Window{From: from, To: to}
-	return nil
-}
-
-func timeOfDay(text string) (time.Duration, bool) {
-	t, err := time.Parse("15:04", strings.Replace(strings.TrimSpace(text), "24:00", "00:00", 1))
-	return time.Duration(t.Hour())*time.Hour + time.Duration(t.Minute())*time.Minute, err == nil
-}
-
-func isOff(text []byte) bool {
-	return strings.EqualFold(string(text), "off") || strings.EqualFold(string(text), "false")
-}
-
-// The product and the source together name a replication slot, which takes few characters and 63 bytes.
-var shortName = regexp.MustCompile(`^[a-z0-9_]{1,` + strconv.Itoa(MaxShortName) + `}$`)
-
-// MaxShortName is the greatest length of the name of a product or source.
-const MaxShortName = 24
-
-const shortNameRule = "the name takes up to 24 lower-case letters, digits and _, since it names a replication slot"
-
-var plainName = regexp.MustCompile(`^[\w-]{1,64}$`)
-
-// CheckViewName says why a name cannot be a view's, or returns nil.
-func CheckViewName(name string) error {
-	if !plainName.MatchString(name) {
-		return errors.New("a view's name takes up to 64 ASCII letters, digits, _ and -")
-	}
-	if view.RowPrefix(name) == view.Reserved {
-		return errors.New("this name is reserved for Siding's own keys; call the view something else")
-	}
-	return nil
-}
-
 func (c *Config) validateMirror(p *yamlfile.Problems) {
 	switch {
 	case len(c.Sources) == 0 && len(c.Views) > 0:
@@ -114,9 +39,7 @@ func (c *Config) validateMirror(p *yamlfile.Problems) {
 	}
 	named := map[SourceURL]string{}
 	for _, name := range c.SourceNames() {
-		if !shortName.MatchString(name) {
-			p.Add("sources."+name, shortNameRule)
-		}
+		validateName(p, "sources."+name, name)
 		if other, twice := named[c.Sources[name]]; twice {
 			p.Add("sources."+name, "is the same database as %s, so each row would be served twice", other)
 		}

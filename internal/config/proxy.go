@@ -2,12 +2,8 @@ package config
 
 import (
 	"cmp"
-	"errors"
-	"math"
 	"regexp"
 	"time"
-
-	"github.com/dustin/go-humanize"
 
 	"github.com/sidingdb/siding/internal/yamlfile"
 )
@@ -40,19 +36,6 @@ type ProxyUser struct {
 	Password string   `yaml:"password"`
 	ReadOnly bool     `yaml:"read_only"`
 	Keys     []string `yaml:"keys"`
-}
-
-// A Size is a number of bytes, written with or without a unit.
-type Size int
-
-// UnmarshalText reads sizes such as 1024, 64MB and 64MiB.
-func (s *Size) UnmarshalText(text []byte) error {
-	n, err := humanize.ParseBytes(string(text))
-	if err != nil || n > math.MaxInt/4 {
-		return errors.New("must be a size, such as 64MiB")
-	}
-	*s = Size(n)
-	return nil
 }
 
 // The bounds of proxy.max_value. A command may have twice as much, and a server takes at most 1 GiB.
@@ -104,10 +87,4 @@ func (x *Proxy) validate(p *yamlfile.Problems) {
 	if x.MaxOutput != 0 && x.MaxOutput < max(x.MaxValue, leastValueLimit) {
 		p.Add("proxy.max_output", "must be at least 1KiB, and at least proxy.max_value")
 	}
-}
-
-// IsAddr reports whether addr has the form host:port.
-func IsAddr(addr string) bool {
-	_, _, ok := splitAddr(addr)
-	return ok
 }

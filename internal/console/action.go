@@ -37,7 +37,9 @@ func allActions() map[string]action {
 	maps.Copy(all, viewActions())
 	maps.Copy(all, jobActions())
 	maps.Copy(all, trafficActions())
-	maps.Copy(all, upkeepActions())
+	maps.Copy(all, alertActions())
+	maps.Copy(all, hostActions())
+	maps.Copy(all, accessActions())
 	return all
 }
 

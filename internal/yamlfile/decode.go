@@ -22,8 +22,10 @@ type decoder struct {
 	env Env
 }
 
-// plainName matches the names that are safe to repeat in an error.
 var plainName = regexp.MustCompile(`^[\w-]{1,64}$`)
+
+// IsPlainName reports whether a name can be the key of a map. Such names are safe to repeat in an error.
+func IsPlainName(name string) bool { return plainName.MatchString(name) }
 
 func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.Tag == "!!null" }
 
@@ -115,7 +117,7 @@ func (d *decoder) entries(n *yaml.Node, path string, plain bool, visit func(key,
 			d.addAt(key.Line, path, "an entry between { } has no value; put a space after each colon, and quotes around a value with a comma")
 		case key.Tag == "!!merge":
 			d.addAt(key.Line, path, "YAML's << merges are not supported; write the settings out")
-		case key.Kind != yaml.ScalarNode || plain && !plainName.MatchString(key.Value):
+		case key.Kind != yaml.ScalarNode || plain && !IsPlainName(key.Value):
 			d.addAt(key.Line, path, "a name here takes up to 64 ASCII letters, digits, _ and -, and no other characters or special spaces")
 		case d.Has(inner):
 			d.addAt(key.Line, inner, "already set on line %d; keep one of the two", d.lines[inner])
