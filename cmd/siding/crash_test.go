@@ -55,7 +55,7 @@ func newCrashSite(t *testing.T) (*crashSite, *pgx.Conn) {
 		t.Fatal(err)
 	}
 	s := &crashSite{T: t, dir: stacktest.Dir(t), source: stacktest.Database(t, server)}
-	t.Cleanup(func() { s.must(killLocalGrid(s.dir)) })
+	t.Cleanup(func() { s.must(killLocalGrids(s.dir)) })
 	db, err := pgx.Connect(t.Context(), s.source)
 	s.must(err)
 	t.Cleanup(func() { _ = db.Close(context.Background()) })

@@ -129,8 +129,15 @@ func (d *daemon) signal(signal syscall.Signal) int {
 	return d.cmd.ProcessState.ExitCode()
 }
 
-// killLocalGrid ends the servers that a killed process leaves for its successor.
-func killLocalGrid(dir string) error { return agent.KillAll(filepath.Join(dir, "data", "grid")) }
+// killLocalGrids ends the servers that a killed process leaves for its successor. That must happen before
+// its directory is removed, since only that says who they are.
+func killLocalGrids(dir string) (err error) {
+	grids, _ := filepath.Glob(filepath.Join(dir, "*", "grid*")) // The pattern is valid.
+	for _, grid := range grids {
+		err = errors.Join(err, agent.KillAll(grid))
+	}
+	return err
+}
 
 // apiOf returns the start of the URLs of a running configuration's HTTP API.
 func apiOf(c *config.Config) (string, error) {

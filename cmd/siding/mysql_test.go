@@ -12,6 +12,7 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"github.com/sidingdb/siding/internal/stack"
+	"github.com/sidingdb/siding/internal/stack/stacktest"
 )
 
 // TestMySQLScripts runs the transcripts in testdata/mysql on each flavor. $MYSQL is the URL of an
@@ -35,7 +36,7 @@ func TestMySQLScripts(t *testing.T) {
 					return do(m, s, args)
 				})
 			}
-			testscript.Run(t, testscript.Params{Dir: "testdata/mysql", RequireExplicitExec: true, Cmds: commands, Setup: func(env *testscript.Env) error {
+			testscript.Run(t, testscript.Params{Dir: "testdata/mysql", WorkdirRoot: stacktest.Dir(t), RequireExplicitExec: true, Cmds: commands, Setup: func(env *testscript.Env) error {
 				m := &mysqlScript{stopWriters: func() error { return nil }}
 				var err error
 				if m.server, err = stack.StartMySQL(context.Background(), stack.MySQLConfig{Flavor: flavor}); err != nil {

@@ -100,7 +100,7 @@ func setUpScript(env *testscript.Env) error {
 				env.T().Fatal(name, "printed the password")
 			}
 		}
-		_ = killLocalGrid(env.WorkDir)
+		_ = killLocalGrids(env.WorkDir)
 	})
 	env.Setenv("PATH", env.Getenv("PATH")+string(os.PathListSeparator)+filepath.Dir(psql))
 	// Servers may be installed under the home directory.

@@ -14,6 +14,7 @@ import (
 	"github.com/sidingdb/siding/internal/api"
 	"github.com/sidingdb/siding/internal/grid"
 	"github.com/sidingdb/siding/internal/stack"
+	"github.com/sidingdb/siding/internal/stack/stacktest"
 	"github.com/sidingdb/siding/internal/traffic"
 	"github.com/sidingdb/siding/internal/traffic/traffictest"
 	"github.com/sidingdb/siding/internal/view"
@@ -128,11 +129,11 @@ func TestAfterHoldsInWhicheverCenterAnswers(t *testing.T) {
 	a.write(a.centers[west].Send("SET", applied, "16"))
 	a.write(a.centers[east].Send("SET", applied, "32"))
 	// On a busy machine either center may be too slow for its turn, but west must never answer.
-	traffictest.Eventually(t, "east answers", func() bool {
+	stacktest.Await(t, "east answers", func() bool {
 		r := a.get("/v1/VIEW/1?after=0/20")
 		return r.status != http.StatusGatewayTimeout && r.from("east").status == http.StatusOK
 	})
-	traffictest.Eventually(t, "west answers", func() bool { return a.get("/v1/VIEW/1?after=0/10").header.Get("Siding-Center") == "west" })
+	stacktest.Await(t, "west answers", func() bool { return a.get("/v1/VIEW/1?after=0/10").header.Get("Siding-Center") == "west" })
 	if r := a.get("/v1/VIEW/1?after=0/21"); r.status != http.StatusGatewayTimeout {
 		t.Errorf("got %d: %s", r.status, r.body)
 	}
@@ -160,13 +161,13 @@ func TestNoRequestFailsWhenACenterIsLost(t *testing.T) {
 			}
 			awaitReads := func() {
 				goal := reads.Load() + 500
-				traffictest.Eventually(t, "reads go on", func() bool { return reads.Load() >= goal || t.Failed() })
+				stacktest.Await(t, "reads go on", func() bool { return reads.Load() >= goal || t.Failed() })
 			}
 			awaitReads()
 			lose(a.centers[east].Servers.Servers()[0])
 			a.router.Await(east, traffic.Unreachable)
 			awaitReads()
-			traffictest.Eventually(t, "the server is ready", func() bool { return a.get("/readyz").status == http.StatusOK })
+			stacktest.Await(t, "the server is ready", func() bool { return a.get("/readyz").status == http.StatusOK })
 		})
 	}
 }

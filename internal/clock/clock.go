@@ -3,6 +3,7 @@ package clock
 
 import (
 	"context"
+	"fmt"
 	"time"
 )
 
@@ -41,4 +42,20 @@ func Within(ctx, other context.Context) (context.Context, context.CancelFunc) {
 	}
 	stop := context.AfterFunc(other, func() { cancel(context.Cause(other)) })
 	return both, func() { stop(); cancel(nil) }
+}
+
+// Await calls check at intervals until it returns nil. When ctx ends first, the error holds check's
+// last complaint.
+func Await(ctx context.Context, interval time.Duration, check func() error) error {
+	var last error
+	for range Ticks(ctx, interval) {
+		err := check()
+		if err == nil {
+			return nil
+		}
+		if last == nil || ctx.Err() == nil { // A check that was cut short says nothing new.
+			last = err
+		}
+	}
+	return fmt.Errorf("%w (%w)", last, context.Cause(ctx))
 }

@@ -48,3 +48,20 @@ func TestWithinTakesTheCauseOfTheOther(t *testing.T) {
 		t.Errorf("joined before the end: got %v", context.Cause(before))
 	}
 }
+
+func TestAwaitKeepsTheLastRealComplaint(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithCancel(t.Context())
+		behind, checks := errors.New("behind"), 0
+		err := Await(ctx, time.Second, func() error {
+			if checks++; checks < 3 {
+				return behind
+			}
+			cancel()
+			return ctx.Err()
+		})
+		if !errors.Is(err, behind) || !errors.Is(err, context.Canceled) {
+			t.Errorf("got %v", err)
+		}
+	})
+}

@@ -30,7 +30,7 @@ func (m *Monitor) gather(ctx context.Context, tasks *sync.WaitGroup) {
 	o := m.options
 	poll := func(pause time.Duration, ask func(context.Context)) {
 		tasks.Go(func() {
-			for more := true; more; more = clock.Sleep(ctx, pause) {
+			for range clock.Ticks(ctx, pause) {
 				asking, cancel := context.WithTimeout(ctx, askTimeout)
 				ask(asking)
 				cancel()

@@ -146,7 +146,7 @@ func (m *Monitor) assemble(now time.Time) *Snapshot {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	f := &m.facts
-	s := &Snapshot{Time: now, Traffic: f.traffic, Members: f.members, Products: f.products, CoordinatorProblem: f.coordinator}
+	s := &Snapshot{Time: now, Traffic: f.traffic, Members: f.members, Products: f.products}
 	s.addHosts(f, &m.roll)
 	s.addFronts()
 	s.addMirrors(m.options, &m.roll)

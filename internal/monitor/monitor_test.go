@@ -177,15 +177,6 @@ func run(t *testing.T, m *Monitor) (stop func()) {
 	return stop
 }
 
-func await(t *testing.T, what string, happened func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(2 * time.Minute); !happened(); time.Sleep(20 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatal("waited in vain for " + what)
-		}
-	}
-}
-
 func TestASingleServerIsMeasuredAndMissed(t *testing.T) {
 	t.Parallel()
 	g, o := stacktest.Grid(t, stack.GridConfig{Replicas: 1, Settings: map[string]string{"maxmemory": "1gb"}}), options(t)
@@ -196,13 +187,13 @@ func TestASingleServerIsMeasuredAndMissed(t *testing.T) {
 	}}
 	m := New(o)
 	stop := run(t, m)
-	await(t, "its figures", func() bool {
+	stacktest.Await(t, "its figures", func() bool {
 		s := m.Snapshot()
 		return s.Value(figure.GridCommands, "main") > 0 && s.Value(figure.ServerMemory, "main", addr) > 0 && len(s.Centers[0].Members()) == 2 &&
 			len(s.Hosts) == 1 && s.Hosts[0].Disk.Total > 0 && s.Hosts[0].Memory.Used > 0
 	})
 	g.Servers()[0].Kill()
-	await(t, "the center to be down", func() bool { return m.Snapshot().Value(figure.CenterDown, "main") == 1 })
+	stacktest.Await(t, "the center to be down", func() bool { return m.Snapshot().Value(figure.CenterDown, "main") == 1 })
 	if stop(); len(New(o).History.Read(figure.GridCommands, time.Now(), time.Hour, 10)) != 1 {
 		t.Error("the history did not outlast the stop")
 	}
@@ -223,7 +214,7 @@ func TestConsolesOnOneCoordinatorShareAlertsAndListTheirProducts(t *testing.T) {
 	start("bank")
 	sends := func(m *Monitor) bool { return m.options.Alerts.Status().Sender == "" }
 	for _, m := range []*Monitor{a, b} {
-		await(t, "the registry", func() (read bool) { m.learn(func(f *facts) { read = f.registered && f.local != nil }); return read })
+		stacktest.Await(t, "the registry", func() (read bool) { m.learn(func(f *facts) { read = f.registered && f.local != nil }); return read })
 	}
 	if !sends(a) || !sends(b) {
 		t.Fatal("a console leaves its alerts to one that cannot see its host")
@@ -232,7 +223,7 @@ func TestConsolesOnOneCoordinatorShareAlertsAndListTheirProducts(t *testing.T) {
 		machine, err := other.options.Machine(t.Context(), admin.None{})
 		m.learn(func(f *facts) { f.agents["other"] = answer{machine, err} })
 	}
-	await(t, "one sender", func() bool {
+	stacktest.Await(t, "one sender", func() bool {
 		if sends(b) { // From here on, a is the sender.
 			a, b, stopA, stopB = b, a, stopB, stopA
 		}
@@ -241,10 +232,10 @@ func TestConsolesOnOneCoordinatorShareAlertsAndListTheirProducts(t *testing.T) {
 	if err := b.options.Alerts.Silence(alert.Everything, time.Hour, "", "ann"); err != nil {
 		t.Fatal(err)
 	}
-	await(t, "the silence to spread", func() bool { return len(a.options.Alerts.Status().Silences) == 1 })
-	await(t, "both products", func() bool { return fmt.Sprint(b.Snapshot().Products) == "[{bank http://bank} {rail http://rail}]" })
+	stacktest.Await(t, "the silence to spread", func() bool { return len(a.options.Alerts.Status().Silences) == 1 })
+	stacktest.Await(t, "both products", func() bool { return fmt.Sprint(b.Snapshot().Products) == "[{bank http://bank} {rail http://rail}]" })
 	stopA()
-	await(t, "the other to take over", func() bool { return sends(b) })
+	stacktest.Await(t, "the other to take over", func() bool { return sends(b) })
 }
 
 func TestTheFiguresOfAJobQuoteNoRow(t *testing.T) {

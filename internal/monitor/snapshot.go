@@ -30,8 +30,6 @@ type Snapshot struct {
 	Members []coord.Member
 	// Products lists the consoles of all products that share the coordinator.
 	Products []Product
-	// CoordinatorProblem is why the coordinator is out of reach, if it is.
-	CoordinatorProblem string
 
 	Figures []figure.Figure
 	values  map[string]float64

@@ -8,6 +8,7 @@ import (
 
 	"github.com/sidingdb/siding/internal/grid"
 	"github.com/sidingdb/siding/internal/stack"
+	"github.com/sidingdb/siding/internal/stack/stacktest"
 	"github.com/sidingdb/siding/internal/view"
 	"github.com/sidingdb/siding/internal/view/viewtest"
 )
@@ -22,7 +23,7 @@ func viewWriter(t *testing.T, g *stack.Grid, name string) *viewtest.Writer {
 
 func awaitReply(c *conn, command, want string) {
 	c.t.Helper()
-	eventually(c.t, command+" gives "+want, func() bool { return matches(want, []byte(show(c.do(strings.Fields(command)...)))) })
+	stacktest.Await(c.t, command+" gives "+want, func() bool { return matches(want, []byte(show(c.do(strings.Fields(command)...)))) })
 }
 
 func TestViewsAreReadOnlyAndSidingsKeysHidden(t *testing.T) {
@@ -124,7 +125,7 @@ func TestAViewStaysGuardedWhenTheGridIsWiped(t *testing.T) {
 	c.talk("HGETALL people:{a} => [1 row]")
 	must(t, g.Flush(t.Context()))
 	c.talk("HGETALL people:{a} => -INCOMPLETE*")
-	eventually(t, "the directory has been read again", func() (read bool) {
+	stacktest.Await(t, "the directory has been read again", func() (read bool) {
 		s.eachLoop(func(l *loop) { read = l.catalog.views["people"] == nil || !l.catalog.views["people"].ready })
 		return read
 	})

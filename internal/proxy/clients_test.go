@@ -69,7 +69,7 @@ func TestValkeyGoWorksWithItsDefaults(t *testing.T) {
 	defer client.Close()
 	for _, want := range []string{"1", "2"} {
 		s.connect().talk("SET a " + want + " => OK")
-		eventually(t, "the client's cache has "+want, func() bool {
+		stacktest.Await(t, "the client's cache has "+want, func() bool {
 			got, err := client.DoCache(t.Context(), client.B().Get().Key("a").Cache(), time.Hour).ToString()
 			must(t, err)
 			return got == want

@@ -19,7 +19,7 @@ import (
 
 func awaitSent(s *served) {
 	s.t.Helper()
-	eventually(s.t, "a request has been sent", func() bool {
+	stacktest.Await(s.t, "a request has been sent", func() bool {
 		return s.anyLink(func(k *link) bool { return k.answered < k.sent && k.written == k.sentAt })
 	})
 }
@@ -174,7 +174,7 @@ func startLedger(s *served) *ledger {
 func (l *ledger) awaitProgress(t *testing.T) {
 	t.Helper()
 	goal := l.acknowledged.Load() + 500
-	eventually(t, "writes are acknowledged", func() bool { return l.acknowledged.Load() >= goal })
+	stacktest.Await(t, "writes are acknowledged", func() bool { return l.acknowledged.Load() >= goal })
 }
 
 func (l *ledger) audit(t *testing.T, c *conn) {
@@ -277,7 +277,7 @@ func TestWritesDoNotWaitForAReplicasFirstCopy(t *testing.T) {
 	c.talk("INCR k => 2")
 
 	must(t, primary.Run(ctx, "CONFIG", "SET", "repl-diskless-sync-delay", "0"))
-	eventually(t, "the replica has its copy", func() bool {
+	stacktest.Await(t, "the replica has its copy", func() bool {
 		info, _ := replica.Fields(ctx, "INFO", "replication")
 		return info["master_link_status"] == "up"
 	})
@@ -309,7 +309,7 @@ func TestASilentServerMixesUpNoReplies(t *testing.T) {
 		first.expect("-UNAVAILABLE*", "-UN*")
 		awaitReply(second, "GET b", "healthy")
 		silent.Thaw()
-		eventually(t, "the server is used again", func() bool {
+		stacktest.Await(t, "the server is used again", func() bool {
 			reply := second.do("GET", "{a}2")
 			if !reply.IsError() {
 				second.is(reply, "second")

@@ -106,16 +106,7 @@ func (s *served) anyClient(state func(*client) bool) (found bool) {
 
 func (s *served) awaitParked() {
 	s.t.Helper()
-	eventually(s.t, "a request is parked", func() bool { return s.anyClient(func(c *client) bool { return c.reviewed }) })
-}
-
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(2 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("timed out waiting until %s", what)
-		}
-	}
+	stacktest.Await(s.t, "a request is parked", func() bool { return s.anyClient(func(c *client) bool { return c.reviewed }) })
 }
 
 // A conn is a plain client that shows replies as they are.

@@ -11,14 +11,13 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sidingdb/siding/internal/grid/server"
 	"github.com/sidingdb/siding/internal/resp"
 )
 
 // infoField returns a field of a server's reply to INFO, or "".
 func infoField(info resp.Value, name string) string {
-	_, rest, _ := strings.Cut(string(info.Bytes()), "\n"+name+":")
-	value, _, _ := strings.Cut(rest, "\r")
-	return value
+	return server.ParseFields(string(info.Bytes()))[name]
 }
 
 func (c *client) info(in *invocation) bool {

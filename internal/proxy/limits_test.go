@@ -70,7 +70,7 @@ func TestLimitsOnClients(t *testing.T) {
 	first.write("*2\r\n$4\r\nAUTH\r\n$20000\r\n")
 	first.expect("-ERR Protocol error: a value may have up to 16384 bytes")
 	first.Close()
-	eventually(t, "the client has gone", func() bool { return s.clients.Load() == 0 })
+	stacktest.Await(t, "the client has gone", func() bool { return s.clients.Load() == 0 })
 	s.connect().talk("AUTH p => OK")
 }
 
@@ -115,7 +115,7 @@ func TestAPipelineOfTwoMillionCommandsIsNotCutOff(t *testing.T) {
 			t.Fatalf("reply %d is %q, %v", i, reply, err)
 		}
 	}
-	eventually(t, "the buffers are given back", func() bool { return s.buffered() < 64<<10 })
+	stacktest.Await(t, "the buffers are given back", func() bool { return s.buffered() < 64<<10 })
 }
 
 func TestASlowReaderIsHeldBackAndLosesNothing(t *testing.T) {
@@ -128,7 +128,7 @@ func TestASlowReaderIsHeldBackAndLosesNothing(t *testing.T) {
 			other.is(other.do("SET", key, strings.Repeat(key, size)), "OK")
 		}
 		slow.send(slices.Repeat([]string{"GET a", "GET b", "GET c", "STRLEN a"}, n/4)...)
-		eventually(t, "the reader is behind", func() bool {
+		stacktest.Await(t, "the reader is behind", func() bool {
 			return s.anyClient(func(c *client) bool { return c.jammed && c.inFlight == 0 && c.unread() >= backlogSize })
 		})
 		other.talk("STRLEN a => 262144")
@@ -208,7 +208,7 @@ func TestAnEndlessPipelineIsSlowedDown(t *testing.T) {
 				_, err = io.WriteString(c, chunk)
 			}
 		}()
-		eventually(t, "the proxy stops reading", func() bool {
+		stacktest.Await(t, "the proxy stops reading", func() bool {
 			return s.anyClient(func(c *client) bool { return c.paused && c.idle() && c.unread() >= o.MaxOutput })
 		})
 		if held := s.buffered(); held > 16<<20 {
@@ -226,7 +226,7 @@ func TestASubscriberThatDoesNotReadIsClosed(t *testing.T) {
 	s := serve(t, emptyGrid(t, 3, 0), Options{MaxValue: 1 << 20, MaxOutput: 1 << 20})
 	subscriber, publisher := s.connect(), s.connect()
 	subscriber.talk("SUBSCRIBE c => [subscribe c 1]")
-	eventually(t, "the subscriber is gone", func() bool {
+	stacktest.Await(t, "the subscriber is gone", func() bool {
 		publisher.is(publisher.do("PUBLISH", "c", strings.Repeat("x", 200_000)), "?")
 		return s.clients.Load() == 1
 	})

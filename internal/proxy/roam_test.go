@@ -10,6 +10,7 @@ import (
 
 	"github.com/sidingdb/siding/internal/grid"
 	"github.com/sidingdb/siding/internal/stack"
+	"github.com/sidingdb/siding/internal/stack/stacktest"
 	"github.com/sidingdb/siding/internal/traffic"
 	"github.com/sidingdb/siding/internal/traffic/traffictest"
 	"github.com/sidingdb/siding/internal/view"
@@ -42,7 +43,7 @@ func serveAcross(t *testing.T, centers traffictest.Centers, timeout time.Duratio
 	router.Await(west, traffic.Serving)
 	o.Traffic, o.Grid, o.Views = router.Router, centers[east].Site.Grid, []string{traffictest.View}
 	a := &across{serve(t, nil, o), centers, router}
-	eventually(t, "the proxy has west's views", func() (has bool) {
+	stacktest.Await(t, "the proxy has west's views", func() (has bool) {
 		a.eachLoop(func(l *loop) { has = l.centers[west].views != nil })
 		return has
 	})
@@ -137,7 +138,7 @@ func TestAnErrorOrAnIncompleteSlotIsNoAnswer(t *testing.T) {
 
 	dial(t, w.Servers.Addrs()[0], nil).talk("ACL SETUSER default -hvals => OK")
 	c.talk("HVALS people:4 => [*east*]")
-	traffictest.Eventually(t, "the errors are reported", func() bool {
+	stacktest.Await(t, "the errors are reported", func() bool {
 		s := a.router.Status(t.Context())
 		return s.Centers[west].Errors == 3 && s.Centers[east].Errors == 1 && s.Centers[east].Reads == 3
 	})
@@ -168,7 +169,7 @@ func TestNoReadFailsWhenACenterIsLost(t *testing.T) {
 				}
 				awaitRounds := func() {
 					goal := rounds.Load() + 20
-					eventually(t, "reads go on", func() bool { return rounds.Load() >= goal || t.Failed() })
+					stacktest.Await(t, "reads go on", func() bool { return rounds.Load() >= goal || t.Failed() })
 				}
 				awaitRounds()
 				lose(centers[lost].Servers.Servers()[0])

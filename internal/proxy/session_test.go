@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/sidingdb/siding/internal/stack/stacktest"
 )
 
 func TestHandshakesStayWithTheirClient(t *testing.T) {
@@ -107,7 +109,7 @@ func TestWatchSeesOtherClientsWrites(t *testing.T) {
 	var id int64
 	s.anyLink(func(k *link) bool { id = k.serverID; return k.lent })
 	must(t, ownerOf(t, shared.Grid(t, 2, 1), "k").Run(t.Context(), "CLIENT", "KILL", "ID", strconv.FormatInt(id, 10)))
-	eventually(t, "the watch is lost", func() bool { return s.anyClient(func(c *client) bool { return c.tx.broken }) })
+	stacktest.Await(t, "the watch is lost", func() bool { return s.anyClient(func(c *client) bool { return c.tx.broken }) })
 	other.send("MULTI", "SET k 4", "EXEC", "GET k")
 	other.expect("OK", "QUEUED", "nil", "3")
 }
@@ -118,7 +120,7 @@ func TestBlockingCommandsBlockOnlyTheirClient(t *testing.T) {
 		g := emptyGrid(t, 2, 1)
 		s := serve(t, g, o)
 		blockedAre := func(n string) {
-			eventually(t, n+" are blocked", func() bool {
+			stacktest.Await(t, n+" are blocked", func() bool {
 				fields, _ := ownerOf(t, g, "q").Fields(t.Context(), "INFO", "clients")
 				return fields["blocked_clients"] == n
 			})
@@ -282,7 +284,7 @@ func TestDrainingFinishesWhatWasSent(t *testing.T) {
 		owner.Freeze()
 		defer owner.Thaw()
 		busy.send("INCR k", "INCR k")
-		eventually(t, "the commands have been read", func() bool {
+		stacktest.Await(t, "the commands have been read", func() bool {
 			return s.anyClient(func(c *client) bool { return len(c.requests) == 2 }) && s.anyClient(func(c *client) bool { return c.blocked != nil })
 		})
 		go s.shutDown()

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/sidingdb/siding/internal/clock"
 	"github.com/sidingdb/siding/internal/grid/server"
 )
 
@@ -74,7 +75,7 @@ func (g *Grid) Settle(ctx context.Context) error {
 		}
 	}
 	for _, s := range slices.Backward(live) { // replicas first, since they make their primaries fork
-		if err := server.Await(ctx, func() error {
+		if err := clock.Await(ctx, pollInterval, func() error {
 			if err := s.atRest(ctx); err != nil || g.config.Groups == 0 {
 				return err
 			}
@@ -136,7 +137,7 @@ func (g *Grid) Failover(ctx context.Context, replica *Server) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	// A handover is abandoned after five seconds, so it may have to be asked for again.
-	err := server.Await(ctx, func() error {
+	err := clock.Await(ctx, pollInterval, func() error {
 		nodes, err := replica.Nodes(ctx)
 		if err != nil || nodes.Myself().Is("master") {
 			return err
@@ -156,7 +157,7 @@ func (g *Grid) Failover(ctx context.Context, replica *Server) error {
 // SlotMove is a hash slot on its way between two primaries. Until Finish, clients get ASK for
 // keys that have left, and TRYAGAIN for commands whose keys are on both sides.
 type SlotMove struct {
-	From, To *Server
+	From *Server
 
 	grid *Grid
 	move server.Move
@@ -168,7 +169,7 @@ func (g *Grid) BeginMove(ctx context.Context, slot int, to *Server) (*SlotMove, 
 	if err != nil {
 		return nil, err
 	}
-	m := &SlotMove{From: from, To: to, grid: g, move: server.Move{Slots: []int{slot}, From: from.Conn, To: to.Conn}}
+	m := &SlotMove{From: from, grid: g, move: server.Move{Slots: []int{slot}, From: from.Conn, To: to.Conn}}
 	return m, m.move.Open(ctx)
 }
 

@@ -14,11 +14,14 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/sidingdb/siding/internal/clock"
 	"github.com/sidingdb/siding/internal/grid/server"
 )
 
 // patience bounds every wait for a server. It is generous because tests share busy machines.
 const patience = 3 * time.Minute
+
+const pollInterval = 20 * time.Millisecond
 
 // Process is a child that does not outlive this process on Linux.
 type Process struct {
@@ -108,7 +111,7 @@ func (p *Process) AwaitReady(ctx context.Context, ready func(context.Context) er
 	defer cancel()
 	ctx, exited := context.WithCancelCause(ctx)
 	defer exited(nil)
-	err := server.Await(ctx, func() error {
+	err := clock.Await(ctx, pollInterval, func() error {
 		if !p.Running() {
 			exited(errors.New("it exited"))
 		}
@@ -130,5 +133,5 @@ func (p *Process) Log() string {
 func await(ctx context.Context, check func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	return server.Await(ctx, func() error { return check(ctx) })
+	return clock.Await(ctx, pollInterval, func() error { return check(ctx) })
 }

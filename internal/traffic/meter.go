@@ -83,7 +83,7 @@ type meters struct {
 }
 
 func (ms *meters) run(ctx context.Context) {
-	for running := true; running; running = clock.Sleep(ctx, reportPeriod) {
+	for range clock.Ticks(ctx, reportPeriod) {
 		_, now := ms.window()
 		ms.mu.Lock()
 		ms.recent = append(ms.recent[max(len(ms.recent)+1-windowSamples, 0):], now)

@@ -14,6 +14,7 @@ import (
 	"github.com/sidingdb/siding/internal/coord"
 	"github.com/sidingdb/siding/internal/coord/etcd"
 	"github.com/sidingdb/siding/internal/stack"
+	"github.com/sidingdb/siding/internal/stack/stacktest"
 	"github.com/sidingdb/siding/internal/traffic"
 	"github.com/sidingdb/siding/internal/traffic/traffictest"
 	"github.com/sidingdb/siding/internal/view"
@@ -76,7 +77,7 @@ func (s *system) audit() (lines []string) {
 
 func (s *system) awaitAudit(want ...string) {
 	s.t.Helper()
-	traffictest.Eventually(s.t, "the audit log is written", func() bool { return len(s.audit()) >= len(want) })
+	stacktest.Await(s.t, "the audit log is written", func() bool { return len(s.audit()) >= len(want) })
 	if got := s.audit(); !slices.Equal(got, want) {
 		s.t.Errorf("the audit log has %q, want %q", got, want)
 	}
@@ -91,12 +92,12 @@ func (s *system) change(r traffictest.Router, c traffic.Change) traffic.Outcome 
 
 func (s *system) awaitShare(r traffictest.Router, eastShare int) {
 	s.t.Helper()
-	traffictest.Eventually(s.t, "the setting has spread", func() bool { return r.Plan().Share(east) == eastShare })
+	stacktest.Await(s.t, "the setting has spread", func() bool { return r.Plan().Share(east) == eastShare })
 }
 
 func (s *system) awaitStatus(r traffictest.Router, holds func(traffic.Status) bool) {
 	s.t.Helper()
-	traffictest.Eventually(s.t, "the status is as expected", func() bool { return holds(r.Status(s.t.Context())) })
+	stacktest.Await(s.t, "the status is as expected", func() bool { return holds(r.Status(s.t.Context())) })
 }
 
 func to(center string) traffic.Shares { return traffic.Shares{center: 100} }

@@ -17,7 +17,7 @@ import (
 	"github.com/sidingdb/siding/internal/view/viewtest"
 )
 
-// Patience bounds every wait. It is reached only if a test fails.
+// Patience is a time-out that only a failing test reaches.
 const Patience = time.Minute
 
 // View names the view that both centers have.
@@ -115,7 +115,7 @@ func StartRouter(t *testing.T, config traffic.Config) Router {
 // Split waits until both centers serve, and gives east a share and west the rest.
 func (r Router) Split(east int) {
 	r.t.Helper()
-	Eventually(r.t, "the split is made", func() bool {
+	stacktest.Await(r.t, "the split is made", func() bool {
 		o, err := r.Change(r.t.Context(), traffic.Change{Shares: traffic.Shares{"east": east, "west": 100 - east}, Force: true})
 		return err == nil && len(o.Setting.Despite) == 0
 	})
@@ -124,15 +124,5 @@ func (r Router) Split(east int) {
 // Await waits until a center is in a state.
 func (r Router) Await(center int, state traffic.State) {
 	r.t.Helper()
-	Eventually(r.t, "a center is "+string(state), func() bool { return r.Plan().Health(center).State == state })
-}
-
-// Eventually waits until something holds.
-func Eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(Patience); !holds(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("timed out waiting until %s", what)
-		}
-	}
+	stacktest.Await(r.t, "a center is "+string(state), func() bool { return r.Plan().Health(center).State == state })
 }
