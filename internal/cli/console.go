@@ -99,7 +99,7 @@ func (a *app) announceConsole(ctx context.Context, d *display, c *config.Config,
 	case err != nil:
 		d.log.Warn("cannot make a link to the console; try `siding console link`", "error", err)
 	case entrance.Link != "" && !isTerminal(a.stdout):
-		fmt.Fprintf(d.out, "The console is at %s. This prints a link that makes its first account:\n  %s\n", entrance.URL, a.commandLine("console link"))
+		fmt.Fprintf(d.out, "The console is at %s\nThis prints a link that makes its first account:\n  %s\n", entrance.URL, a.commandLine("console link"))
 	case entrance.Link != "":
 		fmt.Fprintf(d.out, "Open the console and make its first account. This link works once, within an hour:\n  %s\n", entrance.Link)
 	default:
