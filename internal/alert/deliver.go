@@ -25,7 +25,7 @@ const (
 // A route is a channel at work. The manager's mutex guards delivered and problem.
 type route struct {
 	Channel
-	due       chan struct{}
+	due       clock.Bell
 	delivered time.Time
 	problem   string
 }
@@ -39,10 +39,7 @@ func (m *Manager) post(n Notice) {
 			continue
 		}
 		m.Outbox[r.Name] = append(waiting[max(0, len(waiting)+1-maxWaiting):], n)
-		select {
-		case r.due <- struct{}{}:
-		default:
-		}
+		r.due.Ring()
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sidingdb/siding/internal/clock"
 	"github.com/sidingdb/siding/internal/monitor/figure"
 	"github.com/sidingdb/siding/internal/statefile"
 )
@@ -63,7 +64,7 @@ func Open(o Options) *Manager {
 	m.stored = stored{State: last.State, Marks: last.Marks, Outbox: map[string][]Notice{}}
 	for _, c := range o.Channels {
 		m.Outbox[c.Name] = last.Outbox[c.Name]
-		m.routes = append(m.routes, &route{Channel: c, due: make(chan struct{}, 1)})
+		m.routes = append(m.routes, &route{Channel: c, due: clock.NewBell()})
 	}
 	return m
 }

@@ -65,3 +65,16 @@ func TestAwaitKeepsTheLastRealComplaint(t *testing.T) {
 		}
 	})
 }
+
+func TestUnheardRingsCountAsOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := NewBell()
+		b.Ring()
+		b.Ring()
+		for _, want := range []time.Duration{0, time.Minute} {
+			if began := time.Now(); !b.Wait(t.Context(), time.Minute) || time.Since(began) != want {
+				t.Errorf("waited for %s, not %s", time.Since(began), want)
+			}
+		}
+	})
+}

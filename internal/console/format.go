@@ -15,8 +15,8 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/sidingdb/siding/internal/alert"
-	"github.com/sidingdb/siding/internal/monitor"
 	"github.com/sidingdb/siding/internal/monitor/figure"
+	"github.com/sidingdb/siding/internal/spell"
 )
 
 // A tone is a class of the style sheet: one of these, or the name of an alert's level.
@@ -64,12 +64,11 @@ func functions() template.FuncMap {
 		"state": func(s reflect.Value) pill { return pill{toneOf(s.String()), s.String()} },
 		"pill":  func(t, text reflect.Value) pill { return pill{tone(t.String()), text.String()} },
 		"since": since, "stamp": func(t time.Time) string { return t.Local().Format("2006-01-02 15:04:05 MST") },
-		"spell": spell, "sentence": sentence, "link": link, "plural": func(n reflect.Value, noun string) string { return plural(int(number(n)), noun) },
+		"spell": visible, "sentence": sentence, "link": link, "plural": func(n reflect.Value, noun string) string { return plural(int(number(n)), noun) },
 		"ticks":  func(text string) []string { return strings.Split(text, "`") },
 		"odd":    func(i int) bool { return i%2 == 1 },
 		"next":   func(i int) int { return i + 1 },
 		"join":   strings.Join,
-		"group":  monitor.GroupName,
 		"newest": newest,
 		"post":   func(proof, target, label string) button { return button{proof, target, label} },
 		"alerts": func(v reflect.Value, list []alert.Marked) alertList { return alertList{v.Interface().(viewer), list} },
@@ -109,15 +108,10 @@ func since(t time.Time) string {
 	return figure.Seconds.Format(d.Seconds())
 }
 
-func plural(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return humanize.Comma(int64(n)) + " " + noun + "s"
-}
+func plural(n int, noun string) string { return spell.Count(int64(n), noun, noun+"s") }
 
-// spell quotes a key that has bytes which a page would hide, or which would reorder it.
-func spell(text reflect.Value) string {
+// visible quotes a key that has bytes which a page would hide, or which would reorder it.
+func visible(text reflect.Value) string {
 	s := text.Convert(reflect.TypeFor[string]()).String()
 	if !utf8.ValidString(s) || strings.ContainsFunc(s, func(r rune) bool { return !unicode.IsGraphic(r) }) {
 		return strconv.QuoteToGraphic(s)

@@ -14,11 +14,11 @@ type site struct {
 	access grid.Options
 	grid   *grid.Client
 	// stale asks for the topology to be read again soon.
-	stale chan struct{}
+	stale clock.Bell
 }
 
 func newSite(access grid.Options, client *grid.Client) *site {
-	return &site{access: access, grid: client, stale: make(chan struct{}, 1)}
+	return &site{access: access, grid: client, stale: clock.NewBell()}
 }
 
 // A center is what a loop knows of a grid that roaming reads go to. The proxy's own grid is one too,

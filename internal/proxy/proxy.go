@@ -6,8 +6,9 @@
 // goroutine and hands its result to the loop.
 //
 // A client's commands are sent in batches (batch.go) over links to servers that clients share
-// (link.go). Their order rests on one rule: whenever a command could overtake an earlier one, the
-// client stalls until its batch has been answered.
+// (link.go), which hold back the replies to writes until replicas have them (confirm.go).
+// Order rests on one rule: whenever a command could overtake an earlier one, the client stalls
+// until its batch has been answered.
 package proxy
 
 import (
@@ -43,7 +44,7 @@ type Proxy struct {
 	end   context.CancelFunc
 	tasks sync.WaitGroup
 	// lagging asks for a look at the replicas.
-	lagging chan struct{}
+	lagging clock.Bell
 
 	directory directory
 	scripts   scriptCache
@@ -62,7 +63,7 @@ type Proxy struct {
 // for plain TCP, and closes it if it fails. Otherwise Serve must be called, to release what New takes.
 func New(ctx context.Context, listener net.Listener, options Options) (*Proxy, error) {
 	p := &Proxy{options: options.withDefaults(), listener: listener, started: time.Now()}
-	p.lagging = make(chan struct{}, 1)
+	p.lagging = clock.NewBell()
 	p.accounts = newAccounts(options.Users)
 	p.directory = directory{absences: map[string]int{}, confinements: map[string]*confinement{}}
 	informant, err := p.connect(ctx)

@@ -109,7 +109,7 @@ func (rs *routes) owner(slot int) *node {
 }
 
 // suspectTopology has the topology of the node's grid read again soon.
-func (n *node) suspectTopology() { signal(n.routes.site.stale) }
+func (n *node) suspectTopology() { n.routes.site.stale.Ring() }
 
 // follow brings the nodes in line with a topology, and reports whether that is a new one.
 func (rs *routes) follow(topology *grid.Topology, replicaReads bool) bool {

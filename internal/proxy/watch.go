@@ -21,14 +21,7 @@ const (
 )
 
 // suspectTopology has the topology read again soon.
-func (p *Proxy) suspectTopology() { signal(p.stale) }
-
-func signal(wanted chan<- struct{}) {
-	select {
-	case wanted <- struct{}{}:
-	default:
-	}
-}
+func (p *Proxy) suspectTopology() { p.stale.Ring() }
 
 // Refresh reads the grid's topology now, and routes by it. It may be called at any time.
 func (p *Proxy) Refresh(ctx context.Context) error {
@@ -39,13 +32,7 @@ func (p *Proxy) Refresh(ctx context.Context) error {
 }
 
 func (p *Proxy) watchTopology(s *site, refresh func(context.Context) error) {
-	for failing := false; clock.Sleep(p.life, pollPause); {
-		select {
-		case <-s.stale:
-		case <-time.After(pollPeriod):
-		case <-p.life.Done():
-			return
-		}
+	for failing := false; clock.Sleep(p.life, pollPause) && s.stale.Wait(p.life, pollPeriod); {
 		err := refresh(p.life)
 		if err != nil && !failing && p.life.Err() == nil {
 			p.options.Log.Warn("the proxy cannot reach the grid", "error", err)

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sidingdb/siding/internal/clock"
 	"github.com/sidingdb/siding/internal/grid"
 	"github.com/sidingdb/siding/internal/gtid"
 	"github.com/sidingdb/siding/internal/resp"
@@ -122,7 +123,7 @@ func readPositions(ctx context.Context, client *grid.Client, applied map[string]
 // between polls, because a grid that has lost data goes back to an earlier one.
 type positions struct {
 	client  *grid.Client
-	arrived chan struct{}
+	arrived clock.Bell
 
 	mu      sync.Mutex
 	waiters map[*waiter]struct{}
@@ -142,10 +143,7 @@ func (p *positions) wait(ctx context.Context, source string, wanted position) er
 	p.mu.Lock()
 	p.waiters[w] = struct{}{}
 	p.mu.Unlock()
-	select {
-	case p.arrived <- struct{}{}:
-	default:
-	}
+	p.arrived.Ring()
 	select {
 	case <-w.reached:
 		return nil

@@ -70,7 +70,7 @@ func publish(d *Descriptor) *published {
 // NewReader returns a Reader of the client's grid.
 func NewReader(client *grid.Client) *Reader {
 	r := &Reader{client: client, room: semaphore.NewWeighted(roomRows), turn: make(chan struct{}, 1)}
-	r.positions = positions{client: client, arrived: make(chan struct{}, 1), waiters: map[*waiter]struct{}{}}
+	r.positions = positions{client: client, arrived: clock.NewBell(), waiters: map[*waiter]struct{}{}}
 	r.directory.Store(new(directory))
 	return r
 }
