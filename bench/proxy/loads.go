@@ -1,13 +1,17 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
 
 	"github.com/sidingdb/siding/bench/internal/figures"
+	"github.com/sidingdb/siding/internal/grid"
+	"github.com/sidingdb/siding/internal/resp"
 	"github.com/sidingdb/siding/internal/stack"
+	"github.com/sidingdb/siding/internal/view/viewtest"
 )
 
 const (
@@ -53,6 +57,10 @@ var parts = []part{
 		{"big", "GET of 16 KB", 50, 1, fewKeys, "GET big:__rand_int__", 1},
 		{"clients", "GET, 1,000 clients", 1000, 1, keys, get, 1},
 		{"hash", "HGETALL of 8 fields, pipeline 16", 50, 16, fewKeys, "HGETALL hash:__rand_int__", 0},
+	}},
+	{(*bench).readingViews, []load{
+		{"view-p1", "HGETALL of a view's key, no pipeline", 50, 1, fewKeys, "HGETALL hash:__rand_int__", 0},
+		{"view-p16", "HGETALL of a view's key, pipeline 16", 50, 16, fewKeys, "HGETALL hash:__rand_int__", 0},
 	}},
 	{(*bench).waitingForReplicas, []load{
 		{"wait-p1", "SET waiting for a replica, no pipeline", 50, 1, keys, set + value, 0},
@@ -114,17 +122,37 @@ func (b *bench) besidePeers(loads []load) ([]figures.Figure, error) {
 
 func (b *bench) waitingForReplicas(loads []load) ([]figures.Figure, error) {
 	g := b.grid(stack.GridConfig{Groups: groups, Replicas: 1})
-	return b.cost(loads, b.siding("Siding", g), b.siding("Siding, not waiting", g, "--wait-for-replicas=false"))
+	with, without := b.siding("Siding", g), b.siding("Siding, not waiting", g, "--wait-for-replicas=false")
+	b.fill(with, without)
+	return b.cost(loads, with, without)
 }
 
 func (b *bench) withTLS(loads []load) ([]figures.Figure, error) {
 	secure := b.siding("Siding", b.grid(stack.GridConfig{Groups: groups, TLS: true}))
-	return b.cost(loads, secure, b.siding("Siding, no TLS", b.grid(stack.GridConfig{Groups: groups})))
+	plain := b.siding("Siding, no TLS", b.grid(stack.GridConfig{Groups: groups}))
+	b.fill(secure, plain)
+	return b.cost(loads, secure, plain)
+}
+
+// readingViews reads the same hashes from two grids. In one they are a view, whose marks are read too.
+func (b *bench) readingViews(loads []load) ([]figures.Figure, error) {
+	g := b.grid(stack.GridConfig{Groups: groups})
+	plain := b.siding("Siding, no view", b.grid(stack.GridConfig{Groups: groups}))
+	b.fill(plain, b.siding("Siding, before the view", g))
+	client := acquire(b, func() (*grid.Client, error) { return grid.Connect(b.ctx, grid.Options{Addrs: g.Addrs()}) }, (*grid.Client).Close)
+	if b.err == nil {
+		w := viewtest.Writer{Descriptor: viewtest.Describe("hash"), Client: client}
+		b.err = w.MarkAll().Publish().Flush(b.ctx)
+	}
+	viewing := b.siding("Siding", g)
+	if b.err == nil && b.send(viewing, resp.AppendCommand(nil, "DEL", "hash:none"), 1) == nil {
+		b.err = errors.New("the proxy does not take the hashes for a view")
+	}
+	return b.cost(loads, viewing, plain)
 }
 
 // cost compares Siding with a feature to Siding without it.
 func (b *bench) cost(loads []load, with, without peer) ([]figures.Figure, error) {
-	b.fill(with, without)
 	var table []figures.Figure
 	for _, l := range loads {
 		r, err := b.compare(l, []peer{with, without})

@@ -31,6 +31,10 @@ type Shape struct {
 	Queue string
 	// Source is the URL of contacts to mirror in place of the Database's, or empty.
 	Source string
+	// Sources and Views, if set, are the YAML of those sections in place of the contacts'.
+	Sources, Views string
+	// Proxy has the process run a proxy too.
+	Proxy bool
 }
 
 // A Rig is a grid of one shape, and a configuration of Siding that mirrors the contacts into it.
@@ -43,6 +47,7 @@ type Rig struct {
 	client  *grid.Client
 	dir     string
 	api     *freeport.Port
+	proxy   *freeport.Port
 	process *stack.Process
 }
 
@@ -66,6 +71,9 @@ func New(ctx context.Context, binary string, db *Database, s Shape) (_ *Rig, err
 	if r.api, err = freeport.Reserve(); err != nil {
 		return nil, err
 	}
+	if r.proxy, err = freeport.Reserve(); err != nil {
+		return nil, err
+	}
 	if r.servers, err = StartGrid(ctx, s.Grid); err != nil {
 		return nil, err
 	}
@@ -84,8 +92,10 @@ func (r *Rig) Close() {
 	if r.servers != nil {
 		r.servers.Close()
 	}
-	if r.api != nil {
-		r.api.Release()
+	for _, port := range []*freeport.Port{r.api, r.proxy} {
+		if port != nil {
+			port.Release()
+		}
 	}
 	_ = os.RemoveAll(r.dir)
 }
@@ -96,27 +106,33 @@ func (r *Rig) Configure(mirror string) error {
 	if r.Shape.Lookup {
 		lookups = "id_no"
 	}
+	sources := cmp.Or(r.Shape.Sources, fmt.Sprintf("{main: %q}", cmp.Or(r.Shape.Source, r.db.URL())))
+	views := cmp.Or(r.Shape.Views, fmt.Sprintf("{contacts: {key: username, lookups: [%s]}}", lookups))
 	text := fmt.Sprintf(`product: %s
-sources: {main: %q}
-views: {contacts: {key: username, lookups: [%s]}}
+sources: %s
+views: %s
 grid: {addrs: [%s]}
 api: {listen: %q}
 console: {listen: "127.0.0.1:0"}
 mirror: {full_check: off, %s}
-`, r.Shape.Name, cmp.Or(r.Shape.Source, r.db.URL()), lookups, strings.Join(r.servers.Addrs(), ", "), r.api.Addr(), mirror)
+`, r.Shape.Name, sources, views, strings.Join(r.servers.Addrs(), ", "), r.api.Addr(), mirror)
 	if r.Shape.Queue != "" {
 		text += fmt.Sprintf("queue: %q\n", r.Shape.Queue)
+	}
+	if r.Shape.Proxy {
+		text += fmt.Sprintf("proxy: {listen: %q}\n", r.proxy.Addr())
 	}
 	return os.WriteFile(filepath.Join(r.dir, "siding.yaml"), []byte(text), 0o600)
 }
 
-func (r *Rig) command(ctx context.Context, args ...string) *exec.Cmd {
+// Command returns a command of Siding's under the rig's configuration.
+func (r *Rig) Command(ctx context.Context, args ...string) *exec.Cmd {
 	return exec.CommandContext(ctx, r.binary, append(args, "-c", filepath.Join(r.dir, "siding.yaml"))...)
 }
 
 // Start starts `siding up`, without waiting for it.
 func (r *Rig) Start(ctx context.Context) (err error) {
-	r.process, err = stack.StartProcess(r.command(ctx, "up", "--prepare"), filepath.Join(r.dir, "log"), syscall.SIGKILL)
+	r.process, err = stack.StartProcess(r.Command(ctx, "up", "--prepare"), filepath.Join(r.dir, "log"), syscall.SIGKILL)
 	return err
 }
 
@@ -137,6 +153,15 @@ func (r *Rig) Up(ctx context.Context) error {
 
 // Pid is the process ID of `siding up`.
 func (r *Rig) Pid() int { return r.process.Pid() }
+
+// API is where `siding up` serves HTTP.
+func (r *Rig) API() string { return r.api.Addr() }
+
+// Proxy is where the proxy of `siding up` listens, if the shape has one.
+func (r *Rig) Proxy() string { return r.proxy.Addr() }
+
+// Servers are the grid's.
+func (r *Rig) Servers() []*stack.Server { return r.servers.Servers() }
 
 // Stop ends `siding up`.
 func (r *Rig) Stop() { r.process.End(syscall.SIGTERM) }
@@ -166,7 +191,7 @@ func (r *Rig) Reach(ctx context.Context, end pglogrepl.LSN) error {
 }
 
 // Do runs a command of Siding's against the running process.
-func (r *Rig) Do(ctx context.Context, args ...string) error { return Output(r.command(ctx, args...)) }
+func (r *Rig) Do(ctx context.Context, args ...string) error { return Output(r.Command(ctx, args...)) }
 
 // Output runs a command, and puts its output in the error if it fails.
 func Output(cmd *exec.Cmd) error {
