@@ -37,6 +37,11 @@ func (r *Reader) readHash(ctx context.Context, f *fetch, prefix string, key []by
 	if err != nil {
 		return nil, 0, err
 	}
+	if rows >= pagedRows {
+		if hash := r.readPaged(ctx, f.view, prefix, key, int(rows)); hash != nil {
+			return hash, room, nil
+		}
+	}
 	f.clear()
 	f.getAll(prefix, key)
 	if hashes, err = f.run(ctx, r.client); err != nil {

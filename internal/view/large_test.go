@@ -3,8 +3,10 @@ package view_test
 import (
 	"context"
 	"errors"
+	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -53,5 +55,49 @@ func TestLargeReadsTakeTurnsAndSmallOnesPass(t *testing.T) {
 		}
 		free()
 		read("large")
+	})
+}
+
+func TestAHugeKeyIsReadInPagesOfOneInstant(t *testing.T) {
+	onBothShapes(t, func(f *fixture) {
+		rows := make([]string, view.PagedRows)
+		for id := range rows {
+			rows[id] = "0"
+			f.Put("huge", strconv.Itoa(id), "0")
+		}
+		f.write(f.Writer)
+		if !f.reader.ReadsInPages(f.t.Context(), f.Name, "huge", len(rows)) {
+			f.t.Fatal("a key that nobody changes was not read in pages")
+		}
+		if f.reader.ReadsInPages(f.t.Context(), f.Name, "huge", len(rows)-1) {
+			f.t.Fatal("a key was read in pages that has grown since it was counted")
+		}
+		f.byKey("huge").is("[" + strings.Join(rows, ",") + "]")
+
+		// Each write gives twenty rows, which lie on different pages, one new value.
+		ctx, stop := context.WithCancel(f.t.Context())
+		var writing sync.WaitGroup
+		defer writing.Wait()
+		defer stop()
+		writing.Go(func() {
+			for n := 1; ctx.Err() == nil; n++ {
+				command := []string{"HSET", f.RowKey("huge")}
+				for id := range 20 {
+					command = append(command, strconv.Itoa(id), strconv.Itoa(n))
+				}
+				_ = f.Send(command...).Flush(ctx)
+			}
+		})
+		for changed := 0; changed < 5; {
+			a := f.byKey("huge")
+			f.must(a.err)
+			got := strings.Split(string(a.json[1:]), ",")
+			if len(got) != len(rows) || len(slices.Compact(got[:20])) != 1 {
+				f.t.Fatalf("%d rows, of several instants: %v", len(got), a)
+			}
+			if got[0] != "0" {
+				changed++
+			}
+		}
 	})
 }
