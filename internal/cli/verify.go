@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"io"
 
@@ -46,9 +47,11 @@ func (a *app) verifyCommand() *cobra.Command {
 				names = c.ViewNames()
 			}
 			result := verification{OK: true}
-			for _, name := range names {
+			series := rand.Text()
+			for i, name := range names {
 				for _, center := range centers {
-					result.Views = append(result.Views, a.verify(ctx, c, center, name, repair)...)
+					request := ops.VerifyRequest{Center: center.center, View: name, Repair: repair, Series: mirror.Series{ID: series, Next: names[i+1:]}}
+					result.Views = append(result.Views, a.verify(ctx, c, center, request)...)
 				}
 			}
 			if err := ctx.Err(); err != nil {
@@ -65,16 +68,16 @@ func (a *app) verifyCommand() *cobra.Command {
 }
 
 // verify checks one view in one center. A failure is a result, so as not to hide the others.
-func (a *app) verify(ctx context.Context, c *config.Config, at centerClient, name string, repair bool) (results []verifiedView) {
-	err := a.withProgress(ctx, c, at, name, func() error {
-		all, err := ops.Verify.Call(ctx, at.client, ops.VerifyRequest{Center: at.center, View: name, Repair: repair})
+func (a *app) verify(ctx context.Context, c *config.Config, at centerClient, request ops.VerifyRequest) (results []verifiedView) {
+	err := a.withProgress(ctx, c, at, request.View, func() error {
+		all, err := ops.Verify.Call(ctx, at.client, request)
 		for _, comparison := range all {
 			results = append(results, verifiedView{Comparison: comparison})
 		}
 		return err
 	})
 	if err != nil {
-		return []verifiedView{{mirror.Comparison{View: name, Center: at.center}, err.Error()}}
+		return []verifiedView{{mirror.Comparison{View: request.View, Center: at.center}, err.Error()}}
 	}
 	return results
 }

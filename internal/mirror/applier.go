@@ -25,6 +25,8 @@ type applier struct {
 	reached  uint64
 	waiters  []waiter
 	sweep    sweep
+	// walked is the slot at which the walk that pays marks goes on.
+	walked int
 
 	// applied is reached as of the last batch, for other goroutines, and progressed rings with it.
 	applied    atomic.Pointer[view.Applied]
@@ -90,7 +92,7 @@ func (a *applier) apply(ctx context.Context, c *chunk) error {
 		a.position, a.reached, taken = c.end, c.reached, taken+c.size()+changeOverhead
 		executed = c.executed
 		a.intake.recycle(c)
-		if a.position.Compare(a.batch.mustReach) >= 0 && (len(a.intake.chunks) == 0 || max(taken, a.batch.size()) >= batchSize) {
+		if a.position.Compare(a.batch.mustReach) >= 0 && (len(a.intake.chunks) == 0 || a.batch.crowded || max(taken, a.batch.size()) >= batchSize) {
 			break
 		}
 		var err error

@@ -9,15 +9,23 @@ import (
 	"github.com/sidingdb/siding/internal/mirror/store"
 )
 
-// batchSize bounds the changes that go to the grid in one batch. Under a backlog, a batch this
-// large has several changes for most slots, which then share a call.
-const batchSize = 16 << 20
+const (
+	// batchSize bounds the changes that go to the grid in one batch. Under a backlog, a batch this
+	// large has several changes for most slots, which then share a call.
+	batchSize = 16 << 20
+	// A batch is also full once one slot has crowdedSlot edits. They go in one call, during which
+	// the server answers nobody else.
+	crowdedSlot = 2000
+)
 
 // A batch holds the edits that the applier has accepted and not yet written.
 type batch struct {
 	rows, pointers []edit
 	removesPointer bool
 	arena          arena
+	// bySlot counts the edits, and crowded says that one count has reached crowdedSlot.
+	bySlot  []int
+	crowded bool
 
 	// mustReach is the latest position of any row whose old pointer the batch removes. On a replay
 	// rows can be ahead of pointers, and a row may have that value again: the batch stays open
@@ -35,7 +43,12 @@ type edit struct {
 
 func (e *edit) op() store.Op { return store.Op{Action: e.action, Key: e.key, Fields: e.field[:]} }
 
-func (b *batch) size() int { return len(b.arena) + changeOverhead*(len(b.rows)+len(b.pointers)) }
+func (b *batch) size() int { return b.arena.size + changeOverhead*(len(b.rows)+len(b.pointers)) }
+
+func (b *batch) count(slot int) {
+	b.bySlot[slot]++
+	b.crowded = b.crowded || b.bySlot[slot] >= crowdedSlot
+}
 
 // accept turns a change into edits.
 func (a *applier) accept(c *Change) {
@@ -49,7 +62,7 @@ func (a *applier) accept(c *Change) {
 	}
 	v.changes++
 	moved := c.Old == nil || c.New == nil || !same(c.Old.Key, c.New.Key) || !bytes.Equal(c.Old.Field, c.New.Field)
-	used, edits := len(a.batch.arena), len(a.batch.rows)+len(a.batch.pointers)
+	used, edits := a.batch.arena.arenaLevel, len(a.batch.rows)+len(a.batch.pointers)
 	oldSlot := 0
 	if c.Old != nil && moved {
 		oldSlot, _ = a.editRow(v, c, c.Old, store.Delete)
@@ -79,7 +92,7 @@ func (a *applier) accept(c *Change) {
 		}
 	}
 	if edits == len(a.batch.rows)+len(a.batch.pointers) {
-		a.batch.arena = a.batch.arena[:used] // A replay of any length takes no memory.
+		a.batch.arena.arenaLevel = used // A replay of any length takes no memory.
 	}
 }
 
@@ -96,6 +109,7 @@ func (a *applier) editRow(v *mirrored, c *Change, r *Row, action store.Action) (
 		a.journal.change(e.key, e.field, c, action)
 	}
 	if needed = a.slots[slot].state.rows.Compare(c.Position) < 0; needed {
+		b.count(slot)
 		b.rows = append(b.rows, edit{slot, action, e.key, [1]store.Field{{Name: b.arena.keep(e.field), Value: b.arena.keep(e.value)}}})
 	}
 	return slot, needed
@@ -105,6 +119,7 @@ func (a *applier) editRow(v *mirrored, c *Change, r *Row, action store.Action) (
 func (a *applier) editPointer(v *mirrored, c *Change, r *Row, e entry, action store.Action) (slot int, needed bool) {
 	slot = a.record(v, r, e, action)
 	if needed = a.slots[slot].state.pointers.Compare(c.Position) < 0; needed {
+		a.batch.count(slot)
 		a.batch.pointers = append(a.batch.pointers, edit{slot, action, e.key, [1]store.Field{{Name: e.field}}})
 	}
 	return slot, needed
@@ -142,8 +157,13 @@ func (a *applier) writeBatch(ctx context.Context) error {
 	if err := a.writeEdits(ctx, b.pointers, a.position, a.position, store.Delete); err != nil {
 		return err
 	}
+	for _, edits := range [][]edit{b.rows, b.pointers} {
+		for i := range edits {
+			b.bySlot[edits[i].slot], edits[i] = 0, edit{}
+		}
+	}
 	b.arena.reset()
-	*b = batch{rows: b.rows[:0], pointers: b.pointers[:0], arena: b.arena}
+	*b = batch{rows: b.rows[:0], pointers: b.pointers[:0], arena: b.arena, bySlot: b.bySlot}
 	return nil
 }
 

@@ -150,14 +150,16 @@ func (s *session) conclude(ctx context.Context, c *comparison, check string, rep
 }
 
 // verify runs the full check of one view, once it is complete.
-func (s *session) verify(ctx context.Context, v *mirrored, repair bool) (Comparison, error) {
+func (s *session) verify(ctx context.Context, v *mirrored, repair bool, series Series) (Comparison, error) {
 	var result Comparison
 	err := s.onceSettled(ctx, v, func(st standing) error {
 		if err := s.fullChecks.take(ctx); err != nil {
 			return err
 		}
 		defer s.fullChecks.release()
-		c, err := s.compare(ctx, v, st, scope{}, "full")
+		names := s.listingInSeries(v, series)
+		c, err := s.compare(ctx, v, st, scope{listing: names}, "full")
+		names.close()
 		if err != nil {
 			return err
 		}
@@ -199,14 +201,14 @@ func (s *session) checkDaily(ctx context.Context) {
 		}
 		open, cancel := context.WithDeadlineCause(ctx, closes, errors.New("the window closed first; widen it, or run `siding verify`"))
 		// The views take turns at going first, in case there is not time for all.
-		views := s.applier.views
-		for i := range views {
-			v := views[(opens.YearDay()+i)%len(views)]
-			name := v.definition.Name
-			if opens.Equal(s.checked[name]) {
-				continue
+		var due []string
+		for i, views := 0, s.config.Views; i < len(views); i++ {
+			if name := views[(opens.YearDay()+i)%len(views)].Name; !opens.Equal(s.checked[name]) {
+				due = append(due, name)
 			}
-			_, err := s.verify(open, v, true)
+		}
+		for i, name := range due {
+			_, err := s.verify(open, s.viewNamed(name), true, Series{ID: opens.String(), Next: due[i+1:]})
 			if ctx.Err() != nil {
 				break
 			}

@@ -18,6 +18,10 @@ var (
 	unfinished = cause{"unfinished", "a load was interrupted, or the view's definition changed"}
 )
 
+// A new view gets an empty mark in one of every witnessStride slots, and so in every group. That shows
+// its keys to be Siding's even if the directory is lost.
+const witnessStride = 16
+
 // claim is the one recovery, after a first start, a crash, a failover or a conflict alike. It reads
 // what every slot has, clears the marks of those that the log cannot bring up to date, and fences
 // off any earlier applier. It returns the views that the grid has and the configuration does not.
@@ -60,9 +64,9 @@ func (s *session) claim(ctx context.Context) (retired []string, err error) {
 	// Two appliers that read the same epochs must still not write the same states.
 	epoch += 1 + uint64(rand.Uint32())
 
-	causes := make([]map[cause]int, len(a.views))
-	for i := range causes {
-		causes[i] = map[cause]int{}
+	causes, configured := make([]map[cause]int, len(a.views)), map[string]bool{}
+	for i, v := range a.views {
+		causes[i], configured[v.definition.Name] = map[cause]int{}, true
 	}
 	for slot := range stored {
 		state := &a.slots[slot].state
@@ -79,7 +83,7 @@ func (s *session) claim(ctx context.Context) (retired []string, err error) {
 			}
 		}
 		for name := range stored[slot].Marks {
-			if s.viewNamed(name) == nil {
+			if !configured[name] {
 				call.Marks = append(call.Marks, store.MarkChange{View: name, Remove: true})
 			}
 		}
@@ -124,13 +128,13 @@ func (v *mirrored) adopt(call *store.Call, slot store.Slot, loss cause) cause {
 	}
 	v.marks[call.Slot] = m
 	v.count[m]++
-	if spelled := v.spell(m); !present || spelled != stored {
+	if spelled := v.spellings[m]; spelled != stored || !present && call.Slot%witnessStride == 0 {
 		call.Marks = append(call.Marks, store.MarkChange{View: v.definition.Name, Mark: spelled})
 	}
 	switch {
 	case m == complete || loss != (cause{}):
 		return loss
-	case stored == "" || stored == v.spell(outdated):
+	case stored == "" || stored == v.spellings[outdated]:
 		return unfinished
 	case m == outdated:
 		return schemaChanged

@@ -3,6 +3,8 @@ package mirror
 import (
 	"context"
 	"sync"
+
+	"golang.org/x/sync/semaphore"
 )
 
 const (
@@ -14,6 +16,8 @@ const (
 	changeOverhead = 128
 	// chunksInFlight lets the stream be read while the grid works on a full batch.
 	chunksInFlight = 20
+	// bytesInFlight bounds them too when single rows are larger than a chunk should be.
+	bytesInFlight = chunksInFlight * maxChunkSize
 )
 
 // A chunk is a stretch of the log, copied so that the stream can go on.
@@ -30,7 +34,10 @@ type chunk struct {
 	lookups [][]byte
 }
 
-func (c *chunk) size() int { return len(c.arena) + changeOverhead*len(c.changes) }
+func (c *chunk) size() int { return c.arena.size + changeOverhead*len(c.changes) }
+
+// weight is the room that the chunk takes in flight.
+func (c *chunk) weight() int64 { return int64(min(c.size(), bytesInFlight)) }
 
 func (c *chunk) keep(r *Row) *Row {
 	if r == nil {
@@ -48,6 +55,7 @@ func (c *chunk) keep(r *Row) *Row {
 type intake struct {
 	ctx    context.Context
 	chunks chan *chunk
+	room   *semaphore.Weighted
 	pool   sync.Pool
 
 	// open is nil when there is nothing to hand over.
@@ -58,7 +66,10 @@ type intake struct {
 }
 
 func newIntake(ctx context.Context, from uint64) *intake {
-	return &intake{ctx: ctx, chunks: make(chan *chunk, chunksInFlight), end: Position{Commit: from}, reached: from}
+	return &intake{
+		ctx: ctx, chunks: make(chan *chunk, chunksInFlight), room: semaphore.NewWeighted(bytesInFlight),
+		end: Position{Commit: from}, reached: from,
+	}
 }
 
 func (in *intake) chunk() *chunk {
@@ -72,7 +83,9 @@ func (in *intake) chunk() *chunk {
 
 // recycle takes back a chunk that the applier has read.
 func (in *intake) recycle(c *chunk) {
+	in.room.Release(c.weight())
 	c.arena.reset()
+	clear(c.rows)
 	c.changes, c.rows, c.lookups = c.changes[:0], c.rows[:0], c.lookups[:0]
 	in.pool.Put(c)
 }
@@ -80,6 +93,9 @@ func (in *intake) recycle(c *chunk) {
 func (in *intake) handOver() error {
 	c := in.open
 	c.end, c.reached, c.executed, in.open = in.end, in.reached, in.executed, nil
+	if in.room.Acquire(in.ctx, c.weight()) != nil {
+		return context.Cause(in.ctx)
+	}
 	return offer(in.ctx, in.chunks, c)
 }
 

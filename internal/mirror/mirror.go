@@ -33,6 +33,8 @@ type Config struct {
 	// Views are those that Source was made with, in the same order.
 	Views []view.Definition
 	Grid  grid.Options
+	// Census is shared by the mirrors of all the Shards in the grid. It may be nil.
+	Census *Census
 	// SpillDir takes the rows of a load while they are sorted.
 	SpillDir string
 	// LoadRate limits the rows a second read from whole tables. Zero means no limit.
@@ -99,6 +101,9 @@ func New(config Config) *Mirror {
 	config.RollingPeriod = cmp.Or(config.RollingPeriod, time.Minute)
 	if len(config.Shards) == 0 {
 		config.Shards = []string{config.Name}
+	}
+	if config.Census == nil {
+		config.Census = NewCensus()
 	}
 	m := &Mirror{
 		config: config,

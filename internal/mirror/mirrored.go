@@ -49,6 +49,11 @@ type mirrored struct {
 	layout, lineage string
 	keys            *keyspace
 	marks           []mark
+	// owed says which slots are complete and not yet marked so, and owing how many.
+	owed  []bool
+	owing int
+	// spellings has each mark as the grid stores it.
+	spellings [complete + 1]view.Mark
 	// count says how many slots have each mark, and why gives the latest cause of the lesser ones.
 	count [complete + 1]int
 	why   cause
@@ -92,19 +97,8 @@ func layoutOf(definition view.Definition, t Table, shared bool) string {
 func (v *mirrored) setTable(t Table) {
 	v.table, v.layout, v.keys = t, layoutOf(v.definition, t, v.shard.shared()), newKeyspace(v.definition.Name, v.shard, t.Lookups)
 	v.lineage = v.layout + "." + strconv.FormatUint(t.Identity, 36)
+	v.spellings = [...]view.Mark{incomplete: "", outdated: view.NewMark(v.lineage, "-"), complete: v.completeAt(t.Build)}
 	v.described.Store(&standing{table: t, keys: v.keys})
-}
-
-// spell returns a mark as the grid stores it.
-func (v *mirrored) spell(m mark) view.Mark {
-	switch m {
-	case complete:
-		return v.completeAt(v.table.Build)
-	case outdated:
-		return view.NewMark(v.lineage, "-")
-	default:
-		return ""
-	}
 }
 
 func (v *mirrored) completeAt(build uint64) view.Mark {
@@ -114,9 +108,11 @@ func (v *mirrored) completeAt(build uint64) view.Mark {
 // read returns what a stored mark is worth for the table as it is now.
 func (v *mirrored) read(stored view.Mark) mark {
 	switch {
-	case v.layout == "" || !strings.HasPrefix(string(stored), v.lineage+"."):
+	case v.layout != "" && stored == v.spellings[complete]:
+		return complete
+	case v.layout == "" || stored == "" || !strings.HasPrefix(string(stored), v.lineage+"."):
 		return incomplete
-	case stored == v.spell(complete), slices.ContainsFunc(v.table.Extends, func(build uint64) bool { return stored == v.completeAt(build) }):
+	case slices.ContainsFunc(v.table.Extends, func(build uint64) bool { return stored == v.completeAt(build) }):
 		return complete
 	default:
 		return outdated
@@ -134,7 +130,7 @@ func (v *mirrored) announce() {
 
 // setMarks adds a change of mark to the round for each of the slots, and returns how many there are.
 func (a *applier) setMarks(v *mirrored, to mark, from, end int, which func(slot int) bool) (n int) {
-	change := store.MarkChange{View: v.definition.Name, Mark: v.spell(to)}
+	change := store.MarkChange{View: v.definition.Name, Mark: v.spellings[to]}
 	for slot := from; slot < end; slot++ {
 		if which(slot) {
 			c := a.call(slot)
@@ -155,6 +151,8 @@ func everySlot(int) bool { return true }
 func (a *applier) degrade(ctx context.Context, v *mirrored, to mark, why cause, chosen func(slot int) bool) error {
 	v.endEra(errSuperseded)
 	v.era, v.endEra = context.WithCancelCause(ctx)
+	clear(v.owed)
+	v.owing = 0
 	if n := a.setMarks(v, to, 0, len(v.marks), func(slot int) bool { return v.marks[slot] > to && chosen(slot) }); n > 0 {
 		v.why = why
 		a.degraded(v, n, why)

@@ -13,7 +13,6 @@ import (
 
 	"github.com/sidingdb/siding/internal/clock"
 	"github.com/sidingdb/siding/internal/mirror/spill"
-	"github.com/sidingdb/siding/internal/view"
 )
 
 // A scope says which hashes a pass is about: either all of some slots, or those of some keys.
@@ -21,6 +20,8 @@ type scope struct {
 	// slots is nil for all of them.
 	slots []bool
 	keys  keySet
+	// listing, which goes with slots, names the hashes that the grid has.
+	listing *listing
 }
 
 // A keySet holds keys of a view, each with pointers that may have led to its rows. Those are
@@ -212,28 +213,6 @@ func (p *pass) readSource(ctx context.Context) error {
 		}
 	}
 	return err
-}
-
-// scanGrid tries until it succeeds: reading the source again may cost hours.
-func (p *pass) scanGrid(ctx context.Context) error {
-	prefixes := view.Prefixes(p.keys.name)
-	if p.digests {
-		// A hash that is being staged is no difference.
-		prefixes = slices.DeleteFunc(prefixes, func(prefix string) bool { return prefix == view.StagePrefix(p.keys.name) })
-	}
-	for pause := (backoff{}); ; pause.wait(ctx) {
-		var spillErr error
-		err := p.grid.Scan(ctx, prefixes, func(key []byte) error {
-			spillErr = p.add(spill.Name, entry{key: key})
-			return spillErr
-		})
-		if spillErr != nil || ctx.Err() != nil {
-			return err
-		}
-		if p.view.shown.setFailure("list the grid's keys", err); err == nil {
-			return nil
-		}
-	}
 }
 
 // digestSize covers a value's digest and its length.

@@ -142,6 +142,7 @@ func (c *cutter) cut(ctx context.Context, finished int) (err error) {
 	}
 	pc := c.piece
 	pc.arena.reset()
+	clear(pc.fields)
 	pc.hashes, pc.fields, pc.found, pc.weight = pc.hashes[:0], pc.fields[:0], pc.found[:0], 0
 	return nil
 }

@@ -1,6 +1,7 @@
 package mirror
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"hash/maphash"
@@ -24,8 +25,8 @@ func (s *session) keepFilled(ctx context.Context, v *mirrored) {
 		if st.loading {
 			task = "load"
 		}
-		p := s.newPass(v, st, scope{slots: st.due}, task)
-		switch err := p.refresh(ctx); {
+		p := s.newPass(v, st, scope{slots: st.due, listing: s.askListing(v)}, task)
+		switch err := p.fill(ctx); {
 		case err == nil:
 			pause = backoff{}
 			v.shown.setFailure("", nil)
@@ -39,6 +40,15 @@ func (s *session) keepFilled(ctx context.Context, v *mirrored) {
 			pause.wait(ctx)
 		}
 	}
+}
+
+// fill refreshes the slots in scope, and returns once all are marked.
+func (p *pass) fill(ctx context.Context) error {
+	err := p.refresh(ctx)
+	if p.scope.listing.close(); err != nil {
+		return err
+	}
+	return cmp.Or(p.payMarks(ctx, p.view), context.Cause(p.era))
 }
 
 // refreshKeys makes the rows of some keys, and their pointers, what the source says.
@@ -75,7 +85,7 @@ func (p *pass) refresh(ctx context.Context) error {
 			if p.scope.keys != nil {
 				return a.send(ctx, a.position, a.position)
 			}
-			a.setMarks(p.view, complete, marked, pc.finished, func(slot int) bool { return p.scope.slots[slot] })
+			a.finishSlots(p.view, marked, pc.finished, p.scope.slots)
 			marked = pc.finished
 			if err := a.send(ctx, a.position, a.position); err != nil {
 				return err
@@ -139,7 +149,7 @@ func (s *session) purge(ctx context.Context, name string) {
 	strays := strayFinder{grid: s.grid, keys: newKeyspace(name, newShard(s.config.Name, s.config.Shards), nil), seed: maphash.MakeSeed()}
 	var doomed piece
 	flush := func() error {
-		defer func() { doomed.hashes, doomed.arena = doomed.hashes[:0], doomed.arena[:0] }()
+		defer func() { doomed.hashes = doomed.hashes[:0]; doomed.arena.reset() }()
 		action := store.Replace
 		if strays.keys.shard.shared() {
 			action = store.Delete

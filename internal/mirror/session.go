@@ -30,6 +30,9 @@ type session struct {
 	tablePasses permits
 	// One full check and one refresh of keys run at a time.
 	fullChecks, keyRefreshes permits
+	// walking is held by whoever pays marks.
+	walking  permits
+	reserved reservations
 	// eviction and rival are the last known reasons for which the grid can hold no view.
 	eviction, rival string
 	// published holds the descriptors last written.
@@ -55,6 +58,7 @@ func (m *Mirror) follow(ctx context.Context) error {
 	defer stop()
 	group, ctx := errgroup.WithContext(ctx)
 	s := m.newSession(ctx, source, grid)
+	defer s.reserved.cancel()
 	if err := s.enlist(ctx); err != nil {
 		return err
 	}
@@ -94,6 +98,7 @@ func (m *Mirror) newSession(ctx context.Context, source Session, grid gridStore)
 		intake:     newIntake(ctx, from),
 		journal:    m.journal,
 		tasks:      make(chan task),
+		batch:      batch{bySlot: make([]int, grid.Slots())},
 		position:   Position{Commit: from},
 		reached:    from,
 		sweep:      sweep{safe: from, checkpoints: make(chan uint64, 1), replicaWait: firstReplicaWait},
@@ -110,6 +115,7 @@ func (m *Mirror) newSession(ctx context.Context, source Session, grid gridStore)
 			shown:      m.board.views[i],
 			sample:     newSample(m.config.RollingShare, len(m.config.Views)),
 			marks:      make([]mark, grid.Slots()),
+			owed:       make([]bool, grid.Slots()),
 			changed:    make(chan struct{}),
 		}
 		v.era, v.endEra = context.WithCancelCause(ctx)
@@ -119,6 +125,7 @@ func (m *Mirror) newSession(ctx context.Context, source Session, grid gridStore)
 		published: make([]view.Descriptor, len(m.config.Views)),
 		Mirror:    m, source: source, grid: grid, applier: a, lifetime: ctx,
 		tablePasses: make(permits, tablePasses), fullChecks: make(permits, 1), keyRefreshes: make(permits, 1),
+		walking: make(permits, 1),
 	}
 }
 

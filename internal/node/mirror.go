@@ -33,8 +33,9 @@ func startMirror(_ context.Context, n *Node) (service, error) {
 	byCenter := mirrors{}
 	var all []*mirror.Mirror
 	for _, center := range n.config.OwnCenters() {
+		census := mirror.NewCensus()
 		for _, source := range n.config.SourceNames() {
-			m, err := n.newMirror(source, center)
+			m, err := n.newMirror(source, center, census)
 			if err != nil {
 				return service{}, err
 			}
@@ -61,7 +62,7 @@ func startMirror(_ context.Context, n *Node) (service, error) {
 	return service{run: run}, nil
 }
 
-func (n *Node) newMirror(name, center string) (*mirror.Mirror, error) {
+func (n *Node) newMirror(name, center string, census *mirror.Census) (*mirror.Mirror, error) {
 	c := n.config
 	options, err := GridOptions(c.At(center))
 	if err != nil {
@@ -78,7 +79,7 @@ func (n *Node) newMirror(name, center string) (*mirror.Mirror, error) {
 	}
 	return mirror.New(mirror.Config{
 		Product: c.Product, Center: center, Name: name, Shards: c.SourceNames(), Source: source, Views: c.Definitions(),
-		Grid: options, SpillDir: n.dir.path(spillDir),
+		Grid: options, Census: census, SpillDir: n.dir.path(spillDir),
 		LoadRate: c.Mirror.LoadRate, FullCheck: mirror.Window(c.Mirror.FullCheck),
 		RollingShare: float64(c.Mirror.RollingCheck), RollingPeriod: c.Mirror.RollingPeriod,
 		Log: n.log, Metrics: n.metrics,
@@ -88,7 +89,7 @@ func (n *Node) newMirror(name, center string) (*mirror.Mirror, error) {
 func (ms mirrors) handle(server *admin.Server) {
 	ops.Verify.Handle(server, func(ctx context.Context, r ops.VerifyRequest) ([]mirror.Comparison, error) {
 		return onEachSource(ctx, ms, r.Center, func(ctx context.Context, m *mirror.Mirror) (mirror.Comparison, error) {
-			return m.Verify(ctx, r.View, r.Repair)
+			return m.VerifyInSeries(ctx, r.View, r.Repair, r.Series)
 		})
 	})
 	ops.Reload.Handle(server, func(ctx context.Context, r ops.ReloadRequest) (admin.None, error) {

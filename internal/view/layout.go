@@ -67,6 +67,15 @@ func Prefixes(view string) []string {
 	return []string{RowPrefix(view), PointersPrefix(view), NullPrefix(view), StagePrefix(view)}
 }
 
+// NameIn returns the name of the view in a key that starts with one of its Prefixes.
+func NameIn(key []byte) []byte {
+	if rest, reserved := bytes.CutPrefix(key, []byte(Reserved)); reserved {
+		_, key, _ = bytes.Cut(rest, []byte{':'})
+	}
+	name, _, _ := bytes.Cut(key, []byte{':'})
+	return name
+}
+
 // AppliedKey names a string that holds the source's Applied. The mirror keeps renewing the key while it
 // streams, so the key is absent when the source is not being followed.
 func AppliedKey(source string) string { return Reserved + "applied:" + source }

@@ -22,6 +22,8 @@ type VerifyRequest struct {
 	Center string `json:"center"`
 	View   string `json:"view"`
 	Repair bool   `json:"repair"`
+	// Series may name the views that will be asked for next.
+	Series mirror.Series `json:"series,omitzero"`
 }
 
 // A ReloadRequest asks for a view to be rebuilt in place.

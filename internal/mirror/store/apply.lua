@@ -3,7 +3,8 @@
 -- The first line makes a server that is out of memory refuse the call whole, not half-way.
 --
 -- KEYS: the slot's hash, then the key of each step.
--- ARGV: the state expected, the next state, a letter for each step, then the steps' arguments.
+-- ARGV: the state expected, the next state, a letter for each step, the steps' arguments, and
+-- then any names and values to set in the slot's hash beside its state.
 -- Returns 1, or the slot's state if that is neither of the two.
 local call, try, byte = redis.call, redis.pcall, string.byte
 local keys, args = KEYS, ARGV
@@ -42,5 +43,5 @@ for k = 2, #keys do
 end
 
 -- Last, because a script that fails is not rolled back.
-call('HSET', keys[1], 'state', args[2])
+call('HSET', keys[1], 'state', args[2], unpack(args, at))
 return 1

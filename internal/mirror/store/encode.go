@@ -33,7 +33,21 @@ type step struct {
 	fields []Field
 }
 
-// appendSteps appends the commands that a call stands for, but for the change of state.
+// slotFields returns what a call sets in its slot's hash, but for the state. It reuses dst.
+func slotFields(dst []Field, c *Call) []Field {
+	dst = dst[:0]
+	if c.Generation != "" {
+		dst = append(dst, Field{[]byte(generationField), []byte(c.Generation)})
+	}
+	for _, m := range c.Marks {
+		if !m.Remove {
+			dst = append(dst, Field{[]byte(view.MarkField(m.View)), []byte(m.Mark)})
+		}
+	}
+	return dst
+}
+
+// appendSteps appends the commands that a call stands for, but for setting its slotFields and state.
 func appendSteps(steps []step, c *Call, slotKey []byte) []step {
 	each := func(v verb, key []byte, fields ...Field) {
 		for i := range fields {
@@ -64,15 +78,10 @@ func appendSteps(steps []step, c *Call, slotKey []byte) []step {
 			put(op)
 		}
 	}
-	if c.Generation != "" {
-		each(hset, slotKey, Field{[]byte(generationField), []byte(c.Generation)})
-	}
 	for _, m := range c.Marks {
-		v := hset
 		if m.Remove {
-			v = hdel
+			each(hdel, slotKey, Field{Name: []byte(view.MarkField(m.View))})
 		}
-		each(v, slotKey, Field{[]byte(view.MarkField(m.View)), []byte(m.Mark)})
 	}
 	return steps
 }
@@ -150,8 +159,9 @@ type shipment struct {
 	ends     []int
 	requests []grid.Call
 
-	steps []step
-	plan  []byte
+	steps  []step
+	fields []Field
+	plan   []byte
 }
 
 func (s *shipment) reset() {
@@ -173,7 +183,13 @@ func (s *shipment) add(c *Call, slotKey []byte) {
 
 func (s *shipment) appendScript(c *Call, slotKey []byte) {
 	s.steps, s.plan = appendSteps(s.steps[:0], c, slotKey), s.plan[:0]
-	words := 7 + len(s.steps)
+	// The script's last command sets the slot's fields with its state, if they are not too many.
+	s.fields = slotFields(s.fields, c)
+	last := step{hsetMany, slotKey, s.fields}
+	for ; len(last.fields) > manyFields; last.fields = last.fields[manyFields:] {
+		s.steps = append(s.steps, step{hsetMany, slotKey, last.fields[:manyFields]})
+	}
+	words := 7 + len(s.steps) + last.dataCount()
 	for i := range s.steps {
 		s.plan, words = append(s.plan, byte(s.steps[i].verb)), words+s.steps[i].dataCount()
 		if s.steps[i].verb == hsetMany {
@@ -193,7 +209,7 @@ func (s *shipment) appendScript(c *Call, slotKey []byte) {
 		}
 		out = s.steps[i].appendData(out)
 	}
-	s.out = out
+	s.out = last.appendData(out)
 	clear(s.steps)
 }
 

@@ -1,11 +1,14 @@
 package store
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"iter"
+	"slices"
 	"strings"
+	"unique"
 
 	"golang.org/x/sync/errgroup"
 
@@ -21,33 +24,70 @@ const pageSize = "2000"
 // A Slot is what the grid says about one source in one hash slot.
 type Slot struct {
 	State, Generation string
-	Marks             map[string]view.Mark
+	// Marks must not be changed: slots with equal marks may share them.
+	Marks map[string]view.Mark
 }
+
+// slotsAtOnce bounds the memory of the replies, each of which has a field for every view.
+const slotsAtOnce = 1024
 
 // ReadSlots returns every slot.
 func (s *Store) ReadSlots(ctx context.Context) ([]Slot, error) {
-	lookups := make([]Lookup, grid.Slots)
-	for slot, key := range s.slotKeys {
-		lookups[slot].Key = key
-	}
 	slots := make([]Slot, grid.Slots)
-	err := s.Fetch(ctx, lookups, func(i int, f Field) {
-		slot := &slots[i]
-		switch name := string(f.Name); name {
-		case stateField:
-			slot.State = string(f.Value)
-		case generationField:
-			slot.Generation = string(f.Value)
-		default:
-			if name, ok := strings.CutPrefix(name, view.MarkPrefix); ok {
-				if slot.Marks == nil {
-					slot.Marks = map[string]view.Mark{}
-				}
-				slot.Marks[name] = view.Mark(f.Value)
-			}
+	lookups := make([]Lookup, slotsAtOnce)
+	var marks markReader
+	for from := 0; from < len(slots); from += len(lookups) {
+		for i := range lookups {
+			lookups[i].Key = s.slotKeys[from+i]
 		}
-	})
-	return slots, err
+		err := s.Fetch(ctx, lookups, func(i int, f Field) {
+			slot := &slots[from+i]
+			if name, isMark := bytes.CutPrefix(f.Name, []byte(view.MarkPrefix)); isMark {
+				marks.add(slot, name, f.Value)
+			} else if string(f.Name) == stateField {
+				slot.State = string(f.Value)
+			} else if string(f.Name) == generationField {
+				slot.Generation = string(f.Value)
+			}
+		})
+		if marks.finish(); err != nil {
+			return nil, err
+		}
+	}
+	return slots, nil
+}
+
+// A markReader gives slots their marks. Nearly all have the same, and then share one map.
+type markReader struct {
+	// last is the latest map given out.
+	last map[string]view.Mark
+	// slot is being read. It has the marks in fields so far, and differs says whether last lacks any.
+	slot    *Slot
+	fields  []Field
+	differs bool
+}
+
+// add takes a mark that stays valid until the slot is finished.
+func (r *markReader) add(slot *Slot, name, mark []byte) {
+	if slot != r.slot {
+		r.finish()
+	}
+	known, ok := r.last[string(name)]
+	r.slot, r.fields, r.differs = slot, append(r.fields, Field{name, mark}), r.differs || !ok || string(known) != string(mark)
+}
+
+func (r *markReader) finish() {
+	if r.slot == nil {
+		return
+	}
+	if r.differs || len(r.fields) != len(r.last) {
+		r.last = make(map[string]view.Mark, len(r.fields))
+		for _, f := range r.fields {
+			r.last[unique.Make(string(f.Name)).Value()] = unique.Make(view.Mark(f.Value)).Value()
+		}
+	}
+	r.slot.Marks = r.last
+	r.slot, r.fields, r.differs = nil, r.fields[:0], false
 }
 
 // A Lookup asks for fields of a hash.
@@ -60,7 +100,7 @@ type Lookup struct {
 }
 
 // Fetch passes each field that is found to visit, lookup after lookup, with the lookup's index. The
-// field is valid until visit returns. A key that is not a hash gives one field with no name.
+// field is never overwritten. A key that is not a hash gives one field with no name.
 func (s *Store) Fetch(ctx context.Context, lookups []Lookup, visit func(int, Field)) error {
 	calls := make([]grid.Call, len(lookups))
 	var out []byte
@@ -114,7 +154,7 @@ func (s *Store) finish(ctx context.Context, l *Lookup, call []grid.Call, visit f
 		if cursor == "0" {
 			return nil
 		}
-		call[0].Request = l.appendRequest(nil, cursor)
+		call[0].Request, call[0].Reply = l.appendRequest(nil, cursor), nil
 		if err := s.reader.Do(ctx, call); err != nil {
 			return err
 		}
@@ -155,7 +195,7 @@ func scan(ctx context.Context, client *grid.Client, prefixes []string, visit fun
 	if err != nil {
 		return err
 	}
-	turn := make(chan struct{}, 1)
+	wanted, turn := newPrefixSet(prefixes), make(chan struct{}, 1)
 	servers, scanning := errgroup.WithContext(ctx)
 	for _, group := range before.Groups {
 		servers.Go(func() error {
@@ -165,7 +205,7 @@ func scan(ctx context.Context, client *grid.Client, prefixes []string, visit fun
 					return err
 				}
 				turn <- struct{}{}
-				err = visitMatches(page.Index(1), prefixes, visit)
+				err = wanted.visitMatches(page.Index(1), visit)
 				<-turn
 				if cursor = string(page.Index(0).Bytes()); err != nil || cursor == "0" {
 					return err
@@ -183,14 +223,28 @@ func scan(ctx context.Context, client *grid.Client, prefixes []string, visit fun
 	return err
 }
 
-func visitMatches(keys resp.Value, prefixes []string, visit func(key []byte) error) error {
+// A prefixSet matches keys in a time that does not grow with the number of views.
+type prefixSet struct {
+	all     map[string]bool
+	lengths []int
+}
+
+func newPrefixSet(prefixes []string) prefixSet {
+	s := prefixSet{all: map[string]bool{}}
+	for _, prefix := range prefixes {
+		if s.all[prefix] = true; !slices.Contains(s.lengths, len(prefix)) {
+			s.lengths = append(s.lengths, len(prefix))
+		}
+	}
+	return s
+}
+
+func (s *prefixSet) visitMatches(keys resp.Value, visit func(key []byte) error) error {
 	for element := range keys.Elements() {
 		key := element.Bytes()
-		for _, prefix := range prefixes {
-			if len(key) >= len(prefix) && string(key[:len(prefix)]) == prefix {
-				if err := visit(key); err != nil {
-					return err
-				}
+		if slices.ContainsFunc(s.lengths, func(n int) bool { return n <= len(key) && s.all[string(key[:n])] }) {
+			if err := visit(key); err != nil {
+				return err
 			}
 		}
 	}

@@ -101,6 +101,7 @@ type lane struct {
 	replies *bufio.Reader
 	out     []byte
 	steps   []step
+	fields  []Field
 
 	// open holds the calls taken and not known to be done, oldest first, and err says why.
 	open []*Call
@@ -148,7 +149,8 @@ func (l *lane) exchange(slotKeys [][]byte, q *queue) error {
 		if c != nil {
 			key := slotKeys[c.Slot]
 			l.open = append(l.open, c)
-			l.steps = append(appendSteps(l.steps, c, key), step{hset, key, []Field{{[]byte(stateField), c.Next}}})
+			l.fields = append(slotFields(l.fields, c), Field{[]byte(stateField), c.Next})
+			l.steps = append(appendSteps(l.steps, c, key), step{hsetMany, key, l.fields})
 			l.out = resp.AppendCommand(resp.AppendCommand(l.out, "WATCH", string(key)), "HGET", string(key), stateField)
 			l.out = appendCommands(resp.AppendCommand(l.out, "MULTI"), l.steps)
 		}
