@@ -138,6 +138,10 @@ func (l *Lookup) appendRequest(dst []byte, cursor string) []byte {
 	}
 }
 
+// errOtherServer means that a hash cannot be read on: a cursor would skip fields on any other
+// server, or on one that has restarted.
+var errOtherServer = errors.New("the key has changed servers between two of its pages")
+
 // finish reads the reply to a lookup's one call, and asks for any further pages.
 func (s *Store) finish(ctx context.Context, l *Lookup, call []grid.Call, visit func(Field)) error {
 	for {
@@ -154,9 +158,13 @@ func (s *Store) finish(ctx context.Context, l *Lookup, call []grid.Call, visit f
 		if cursor == "0" {
 			return nil
 		}
+		connection := call[0].Connection
 		call[0].Request, call[0].Reply = l.appendRequest(nil, cursor), nil
 		if err := s.reader.Do(ctx, call); err != nil {
 			return err
+		}
+		if call[0].Connection != connection {
+			return errOtherServer
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -125,12 +126,11 @@ func (s *Store) Evicts(ctx context.Context) (string, error) {
 		return "", err
 	}
 	for _, group := range topology.Groups {
-		info, err := s.reader.CommandAt(ctx, group.Primary, "INFO", "memory")
+		info, err := s.reader.Info(ctx, group.Primary, "memory")
 		if err != nil {
 			return "", err
 		}
-		_, rest, found := strings.Cut(string(info.Bytes()), "\nmaxmemory_policy:")
-		if policy, _, _ := strings.Cut(rest, "\r"); found && policy != "noeviction" {
+		if policy, found := info["maxmemory_policy"]; found && policy != "noeviction" {
 			return fmt.Sprintf("%s may evict keys (maxmemory-policy is %s); run CONFIG SET maxmemory-policy noeviction there", group.Primary, policy), nil
 		}
 	}
@@ -161,7 +161,9 @@ func (s *Store) WaitForReplicas(ctx context.Context, limit time.Duration) (bool,
 			return false, err
 		}
 	}
-	return topology.Equal(earlier) && s.writer.Disconnects() == disconnects, nil
+	// Slots may have moved meanwhile: a move waits for the replicas of both its ends itself.
+	deposed := slices.ContainsFunc(earlier.Groups, func(g grid.Group) bool { return !topology.HasPrimary(g.Primary) })
+	return !deposed && s.writer.Disconnects() == disconnects, nil
 }
 
 func milliseconds(d time.Duration) string { return strconv.FormatInt(d.Milliseconds(), 10) }
