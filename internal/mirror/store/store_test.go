@@ -17,6 +17,7 @@ import (
 	"github.com/sidingdb/siding/internal/grid"
 	"github.com/sidingdb/siding/internal/stack"
 	"github.com/sidingdb/siding/internal/stack/stacktest"
+	"github.com/sidingdb/siding/internal/view"
 )
 
 func open(t *testing.T, config stack.GridConfig) (*Store, *stack.Grid) {
@@ -239,4 +240,33 @@ func TestWaitForReplicasVouchesOnlyForWhatTheyHave(t *testing.T) {
 	}
 	expect(false, 10*time.Second, "on a new connection")
 	expect(true, 10*time.Second, "afterwards")
+}
+
+func TestSlotsGiveBackAnyNumberOfMarks(t *testing.T) {
+	s, _ := open(t, stack.GridConfig{})
+	// Neighbours differ by one mark, by a name, by their number, or not at all.
+	want := []map[string]view.Mark{{"a": "1", "b": "2"}, {"a": "1", "b": "2"}, {"a": "1", "b": ""}, {"a": "1", "c": ""}, {"a": "1"}, nil, {}}
+	for i := range 5 * manyFields {
+		want[6][strconv.Itoa(i)] = "many"
+	}
+	var calls []Call
+	for slot, marks := range want {
+		c := Call{Slot: slot, Next: []byte("next"), Generation: "g"}
+		for name, mark := range marks {
+			c.Marks = append(c.Marks, MarkChange{View: name, Mark: mark})
+		}
+		calls = append(calls, c)
+	}
+	if err := s.Apply(t.Context(), calls); err != nil {
+		t.Fatal(err)
+	}
+	slots, err := s.ReadSlots(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	for slot, marks := range want {
+		if got := slots[slot]; got.State != "next" || got.Generation != "g" || !maps.Equal(got.Marks, marks) {
+			t.Errorf("slot %d is %.200s", slot, fmt.Sprint(got))
+		}
+	}
 }
