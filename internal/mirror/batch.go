@@ -7,6 +7,7 @@ import (
 
 	"github.com/sidingdb/siding/internal/mirror/spill"
 	"github.com/sidingdb/siding/internal/mirror/store"
+	"github.com/sidingdb/siding/internal/view"
 )
 
 const (
@@ -26,6 +27,9 @@ type batch struct {
 	// bySlot counts the edits, and crowded says that one count has reached crowdedSlot.
 	bySlot  []int
 	crowded bool
+
+	// leaving has the pointers of rows that take another primary key and keep the lookup's value.
+	leaving []edit
 
 	// mustReach is the latest position of any row whose old pointer the batch removes. On a replay
 	// rows can be ahead of pointers, and a row may have that value again: the batch stays open
@@ -82,6 +86,9 @@ func (a *applier) accept(c *Change) {
 			v.sample.addPointer(c.Old.Key, e)
 			if slot, needed := a.editPointer(v, c, c.Old, e, store.Delete); needed {
 				a.batch.removesPointer = true
+				if c.New != nil && !bytes.Equal(c.Old.Field, c.New.Field) && same(c.Old.Lookups[i], c.New.Lookups[i]) {
+					a.batch.leaving = append(a.batch.leaving, edit{slot, store.Put, e.key, [1]store.Field{{Name: e.field, Value: []byte(view.Leaving)}}})
+				}
 				if v.marks[slot] != incomplete {
 					a.batch.mustReach = later(a.batch.mustReach, a.slots[oldSlot].state.rows)
 				}
@@ -148,13 +155,20 @@ func (a *applier) writeBatch(ctx context.Context) error {
 		b.netPointers()
 	}
 	// The first round leaves the positions alone, so that a replay still makes the removals.
-	if err := a.writeEdits(ctx, b.pointers, Position{}, Position{}, store.Put); err != nil {
+	a.addEdits(b.pointers, store.Put)
+	a.addEdits(b.leaving, store.Put)
+	if err := a.send(ctx, Position{}, Position{}); err != nil {
 		return err
 	}
-	if err := a.writeEdits(ctx, b.rows, a.position, Position{}, store.Put, store.Delete); err != nil {
+	a.addEdits(b.rows, store.Put, store.Delete)
+	if err := a.send(ctx, a.position, Position{}); err != nil {
 		return err
 	}
-	if err := a.writeEdits(ctx, b.pointers, a.position, a.position, store.Delete); err != nil {
+	a.addEdits(b.pointers, store.Delete)
+	if len(b.leaving) > 0 {
+		a.addEdits(b.pointers, store.Put) // A later row may have taken over a pointer that was leaving.
+	}
+	if err := a.send(ctx, a.position, a.position); err != nil {
 		return err
 	}
 	for _, edits := range [][]edit{b.rows, b.pointers} {
@@ -167,13 +181,12 @@ func (a *applier) writeBatch(ctx context.Context) error {
 	return nil
 }
 
-func (a *applier) writeEdits(ctx context.Context, edits []edit, rows, pointers Position, actions ...store.Action) error {
+func (a *applier) addEdits(edits []edit, actions ...store.Action) {
 	for i := range edits {
 		if e := &edits[i]; slices.Contains(actions, e.action) {
 			a.add(e.slot, e.op())
 		}
 	}
-	return a.send(ctx, rows, pointers)
 }
 
 // netPointers keeps only the last edit of each pointer, since the rounds do not keep their order.

@@ -88,6 +88,10 @@ func (w *world) write() {
 		if exists && w.random.IntN(4) == 0 {
 			delete(s.rows, id)
 		} else {
+			if other := anchors + w.random.IntN(30); s.rows[other] == (simRow{}) {
+				delete(s.rows, id)
+				id = other // The primary key changes.
+			}
 			s.version++
 			row.id, row.version, row.shape = id, s.version, s.shape
 			s.rows[id], c.new = row, &row

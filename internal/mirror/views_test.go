@@ -6,6 +6,8 @@ import (
 	"runtime"
 	"runtime/debug"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/sidingdb/siding/internal/grid"
@@ -148,4 +150,30 @@ func TestAHugeKeyAndTransactionTakeLittleMemory(t *testing.T) {
 	if t.Logf("the heap grew by %d MB", grown>>20); grown > rows*rowSize {
 		t.Error("that is more than the rows' size")
 	}
+}
+
+func TestLookupShowsARowOnceWhileItsPrimaryKeyChanges(t *testing.T) {
+	f := mirrored(t)
+	f.exec("INSERT INTO contacts VALUES (-1, 'ann', 'moving')")
+	f.awaitExact()
+	var readers sync.WaitGroup
+	var done atomic.Bool
+	for range 4 {
+		readers.Go(func() {
+			for !done.Load() {
+				rows, err := f.reader.AppendWhere(f.Context(), nil, "contacts", []view.Condition{{Column: "id_no", Value: []byte("moving")}})
+				// A refusal is right too if this machine stalls the mirror in mid-move.
+				if strings.Count(string(rows), "moving") != 1 && !errors.Is(err, view.ErrIncomplete) {
+					t.Errorf("got %s, %v", rows, err)
+					return
+				}
+			}
+		})
+	}
+	defer readers.Wait()
+	defer done.Store(true)
+	for range 300 {
+		f.exec("UPDATE contacts SET id = id - 1, username = 'ann' || id / 2 WHERE id < 0")
+	}
+	f.awaitExact()
 }
