@@ -46,9 +46,6 @@ func (s *session) describe(ctx context.Context) ([]Table, error) {
 	if eviction, err := s.grid.Evicts(asking); err == nil {
 		s.eviction = eviction
 	}
-	if rival, err := s.rivalry(asking); err == nil {
-		s.rival = rival
-	}
 	if problem := cmp.Or(s.eviction, s.rival); problem != "" {
 		for i := range tables {
 			tables[i] = Table{Problem: problem}
@@ -57,10 +54,20 @@ func (s *session) describe(ctx context.Context) ([]Table, error) {
 	return tables, nil
 }
 
+// lookForRival keeps the last answer while the grid gives none.
+func (s *session) lookForRival(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, firstAttempt)
+	defer cancel()
+	if directory, err := s.grid.Directory(ctx); err == nil {
+		s.rival = s.rivalry(directory)
+	}
+}
+
 func (s *session) watchTables(ctx context.Context) {
 	a := s.applier
 	for a.suspicious.wait(ctx, watchInterval) {
 		s.attempt(ctx, "watch the tables", func(limited context.Context) error {
+			s.lookForRival(limited)
 			tables, err := s.describe(limited)
 			if err != nil {
 				return err
@@ -79,7 +86,7 @@ func (s *session) watchTables(ctx context.Context) {
 }
 
 func (s *session) watchLog(ctx context.Context) {
-	for ok := true; ok; ok = clock.Sleep(ctx, logInterval) {
+	for range clock.Ticks(ctx, logInterval) {
 		s.attempt(ctx, "read the source's position", func(ctx context.Context) error {
 			asked := time.Now()
 			log, err := s.source.Log(ctx)
@@ -111,7 +118,7 @@ func (s *session) acknowledge(ctx context.Context) {
 // the announcement lapses while the applier is held back.
 func (s *session) announce(ctx context.Context) {
 	var vouched time.Time
-	for ok := true; ok; ok = clock.Sleep(ctx, announcePause) {
+	for range clock.Ticks(ctx, announcePause) {
 		at := *s.applier.applied.Load()
 		s.board.applied.Store(&at)
 		s.attempt(ctx, "announce the position", func(ctx context.Context) error {

@@ -25,14 +25,14 @@ const witnessStride = 16
 // claim is the one recovery, after a first start, a crash, a failover or a conflict alike. It reads
 // what every slot has, clears the marks of those that the log cannot bring up to date, and fences
 // off any earlier applier. It returns the views that the grid has and the configuration does not.
-func (s *session) claim(ctx context.Context) (retired []string, err error) {
+func (s *session) claim(ctx context.Context, directory []view.Descriptor) (retired []string, err error) {
 	reading, cancel := context.WithTimeout(ctx, queryLimit)
 	defer cancel()
 	stored, err := s.grid.ReadSlots(reading)
 	if err != nil {
 		return nil, gridError{err}
 	}
-	known, err := s.knownViews(reading, stored)
+	known, err := s.knownViews(directory, stored)
 	if err != nil {
 		return nil, err
 	}
@@ -93,7 +93,7 @@ func (s *session) claim(ctx context.Context) (retired []string, err error) {
 	}
 
 	for i, v := range a.views {
-		if name := v.definition.Name; known[name] == relisted.text {
+		if name := v.definition.Name; known[name].Relisted {
 			causes[i] = map[cause]int{relisted: len(stored)}
 		} else if _, ok := known[name]; !ok && !s.owned[name] {
 			causes[i] = map[cause]int{firstLoad: len(stored)}
@@ -143,17 +143,13 @@ func (v *mirrored) adopt(call *store.Call, slot store.Slot, loss cause) cause {
 	}
 }
 
-// knownViews returns the views that the grid has any record of for this source, each with the reason
-// that its descriptor gives.
-func (s *session) knownViews(ctx context.Context, stored []store.Slot) (map[string]string, error) {
-	directory, err := s.grid.Directory(ctx)
-	if err != nil {
-		return nil, err
-	}
-	known := map[string]string{}
+// knownViews returns the views that the grid has any record of for this source, each with its
+// descriptor if it has one.
+func (s *session) knownViews(directory []view.Descriptor, stored []store.Slot) (map[string]view.Descriptor, error) {
+	known := map[string]view.Descriptor{}
 	for _, slot := range stored {
 		for name := range slot.Marks {
-			known[name] = ""
+			known[name] = view.Descriptor{}
 		}
 	}
 	for _, d := range directory {
@@ -161,7 +157,7 @@ func (s *session) knownViews(ctx context.Context, stored []store.Slot) (map[stri
 			return nil, refusal{fmt.Errorf("the grid holds the views of product %q; give product %q a grid of its own, or run `siding mirror drop` for the other", d.Product, s.config.Product)}
 		}
 		if d.Author() == s.config.Name {
-			known[d.Name] = d.Reason
+			known[d.Name] = d
 		}
 	}
 	return known, nil
@@ -182,7 +178,7 @@ func (s *session) checkSoleFeeder(ctx context.Context, stored []store.Slot) erro
 }
 
 // checkKeysAreOurs refuses a new view whose name is in use. Its load would delete those keys.
-func (s *session) checkKeysAreOurs(ctx context.Context, known map[string]string) error {
+func (s *session) checkKeysAreOurs(ctx context.Context, known map[string]view.Descriptor) error {
 	var prefixes []string
 	for _, v := range s.config.Views {
 		if _, ok := known[v.Name]; !ok && !s.owned[v.Name] {

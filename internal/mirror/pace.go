@@ -71,10 +71,3 @@ type permits chan struct{}
 
 func (p permits) take(ctx context.Context) error { return offer(ctx, p, struct{}{}) }
 func (p permits) release()                       { <-p }
-
-// within returns a context that ends when either does, with that one's cause.
-func within(ctx, other context.Context) (context.Context, context.CancelFunc) {
-	both, cancel := context.WithCancelCause(ctx)
-	stop := context.AfterFunc(other, func() { cancel(context.Cause(other)) })
-	return both, func() { stop(); cancel(nil) }
-}

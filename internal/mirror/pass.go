@@ -84,7 +84,7 @@ func (s *session) newPass(v *mirrored, st standing, sc scope, task string) *pass
 
 // run hands what the scope should hold to consume, piece by piece and in order of slot.
 func (p *pass) run(ctx context.Context, consume ...func(context.Context, *piece) error) error {
-	ctx, cancel := within(ctx, p.era)
+	ctx, cancel := clock.Within(ctx, p.era)
 	defer cancel()
 	err := p.record(ctx, func() error {
 		if err := p.gather(ctx); err != nil {

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sidingdb/siding/internal/clock"
 	"github.com/sidingdb/siding/internal/mirror/store"
 	"github.com/sidingdb/siding/internal/view"
 )
@@ -52,7 +53,7 @@ func onView[T any](ctx context.Context, m *Mirror, name string, work func(contex
 	}
 	outcomes := make(chan outcome, 1)
 	run := func(lifetime context.Context, s *session) {
-		both, cancel := within(ctx, lifetime)
+		both, cancel := clock.Within(ctx, lifetime)
 		defer cancel()
 		result, err := work(both, s, s.viewNamed(name))
 		_, conflict := errors.AsType[*store.ConflictError](err)

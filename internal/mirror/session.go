@@ -59,9 +59,11 @@ func (m *Mirror) follow(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	s := m.newSession(ctx, source, grid)
 	defer s.reserved.cancel()
-	if err := s.enlist(ctx); err != nil {
+	directory, err := s.enlist(ctx)
+	if err != nil {
 		return err
 	}
+	s.rival = s.rivalry(directory)
 	tables, err := s.describe(ctx)
 	if err != nil {
 		return err
@@ -69,7 +71,7 @@ func (m *Mirror) follow(ctx context.Context) error {
 	for i, v := range s.applier.views {
 		v.setTable(tables[i])
 	}
-	retired, err := s.claim(ctx)
+	retired, err := s.claim(ctx, directory)
 	if err != nil {
 		return fmt.Errorf("take over the grid: %w", err)
 	}

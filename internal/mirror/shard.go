@@ -53,32 +53,38 @@ func (s *session) differentList(d view.Descriptor) bool {
 }
 
 // enlist brings the grid over from an earlier list of sources, once nobody streams under that.
-// Two lists at once would take each other's rows for strays.
-func (s *session) enlist(ctx context.Context) error {
+// Two lists at once would take each other's rows for strays. It returns the directory as it leaves it.
+func (s *session) enlist(ctx context.Context) ([]view.Descriptor, error) {
 	ctx, cancel := context.WithTimeout(ctx, queryLimit)
 	defer cancel()
-	parts, err := s.grid.Directory(ctx)
+	directory, err := s.grid.Directory(ctx)
 	if err != nil {
-		return gridError{err}
+		return nil, gridError{err}
+	}
+	if !slices.ContainsFunc(directory, s.differentList) {
+		return directory, nil
 	}
 	described := map[string]bool{}
-	for _, d := range parts {
+	for _, d := range directory {
 		described[d.Name] = described[d.Name] || d.Author() == s.config.Name
 	}
-	parts = slices.DeleteFunc(parts, func(d view.Descriptor) bool { return !s.differentList(d) })
+	parts := slices.DeleteFunc(directory, func(d view.Descriptor) bool { return !s.differentList(d) })
 	for _, d := range parts {
 		if announced, err := s.grid.Announced(ctx, d.Author()); err != nil {
-			return gridError{err}
+			return nil, gridError{err}
 		} else if announced && d.Author() != s.config.Name {
-			return fmt.Errorf("source %s still feeds the grid from a process with other sources; waiting for that to stop", d.Author())
+			return nil, fmt.Errorf("source %s still feeds the grid from a process with other sources; waiting for that to stop", d.Author())
 		}
 	}
 	for _, d := range parts {
 		if err := s.relist(ctx, d, described[d.Name]); err != nil {
-			return gridError{err}
+			return nil, gridError{err}
 		}
 	}
-	return nil
+	if directory, err = s.grid.Directory(ctx); err != nil {
+		return nil, gridError{err}
+	}
+	return directory, nil
 }
 
 // relist puts a descriptor with the new list in the place of an old one. The view is never without
@@ -97,7 +103,7 @@ func (s *session) relist(ctx context.Context, old view.Descriptor, described boo
 	if left {
 		d = old.By(s.config.Name, s.config.Shards)
 	}
-	if d.Layout, d.State, d.Reason = "", view.Loading, relisted.text; !left || !described {
+	if d.Layout, d.State, d.Reason, d.Relisted = "", view.Loading, relisted.text, true; !left || !described {
 		if err := s.grid.Publish(ctx, d); err != nil || d.Field() == old.Field() {
 			return err
 		}
@@ -106,13 +112,13 @@ func (s *session) relist(ctx context.Context, old view.Descriptor, described boo
 }
 
 // rivalry says why no view can be trusted, if a process with another list of sources has woken up.
-func (s *session) rivalry(ctx context.Context) (string, error) {
-	parts, err := s.grid.Directory(ctx)
-	if i := slices.IndexFunc(parts, s.differentList); i >= 0 {
-		return fmt.Sprintf("another process feeds the grid with the sources %s; give all processes one configuration, and restart them",
-			strings.Join(parts[i].Sources, ", ")), nil
+func (s *session) rivalry(directory []view.Descriptor) string {
+	i := slices.IndexFunc(directory, s.differentList)
+	if i < 0 {
+		return ""
 	}
-	return "", err
+	return fmt.Sprintf("another process feeds the grid with the sources %s; give all processes one configuration, and restart them",
+		strings.Join(directory[i].Sources, ", "))
 }
 
 // A strayFinder turns hashes that would be replaced whole into edits of one source's fields.
