@@ -16,8 +16,8 @@ const module = "github.com/sidingdb/siding/"
 // layers lists the parts of the program from the bottom up, without "internal/". A part takes in the
 // packages beneath its path, except those that are listed themselves. It may import only lower layers.
 var layers = []string{
-	"clock spell statefile yamlfile freeport programs rawconn resp gtid mysqlurl pool insight admin monitor/figure examples",
-	"grid/server",
+	"clock spell statefile yamlfile freeport programs rawconn resp gtid loopback pool insight admin monitor/figure examples",
+	"grid/server mysqlurl pgurl",
 	"grid grid/plan coord stack",
 	"view agent alert",
 	"traffic",

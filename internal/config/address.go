@@ -3,11 +3,11 @@ package config
 import (
 	"context"
 	"net"
-	"net/netip"
 	"net/url"
 	"regexp"
 	"strconv"
-	"strings"
+
+	"github.com/sidingdb/siding/internal/loopback"
 )
 
 var hostForm = regexp.MustCompile(`^[\w.:%-]*$`)
@@ -36,8 +36,7 @@ func isServerAddr(addr string) bool {
 // IsLoopback reports whether only this host can reach a host:port.
 func IsLoopback(addr string) bool {
 	host, _, _ := splitAddr(addr)
-	ip, err := netip.ParseAddr(host)
-	return strings.EqualFold(host, "localhost") || err == nil && ip.IsLoopback()
+	return loopback.Is(host)
 }
 
 // UsualOrAny returns the usual host:port if it is free, and otherwise port 0 of its host.

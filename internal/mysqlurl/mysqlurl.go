@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"github.com/go-sql-driver/mysql"
+
+	"github.com/sidingdb/siding/internal/loopback"
 )
 
 const defaultTimeout = 10 * time.Second
@@ -34,8 +36,8 @@ func Is(rawURL string) bool {
 //	socket            a Unix socket, in place of the host and port
 //	connect-timeout   seconds; 10 by default
 //
-// The default ssl-mode is verify_identity if ssl-ca is given, else required if ssl-cert is, and
-// else preferred.
+// The default ssl-mode is verify_identity. For this host and without ssl-ca, it is required if
+// ssl-cert is given, and else preferred.
 func Parse(rawURL string) (*mysql.Config, error) {
 	config, err := parse(rawURL)
 	if err != nil {
@@ -92,7 +94,7 @@ func secure(config *mysql.Config, host string, params url.Values) error {
 	mode := strings.ReplaceAll(strings.ToLower(params.Get("ssl-mode")), "-", "_")
 	switch {
 	case mode != "":
-	case ca != "":
+	case ca != "", config.Net == "tcp" && !loopback.Is(host):
 		mode = "verify_identity"
 	case cert != "":
 		mode = "required"
@@ -110,6 +112,9 @@ func secure(config *mysql.Config, host string, params url.Values) error {
 		}
 		settings.InsecureSkipVerify, config.AllowFallbackToPlaintext = true, mode == "preferred"
 	case "verify_ca":
+		if ca == "" {
+			return errors.New("ssl-mode=verify_ca needs ssl-ca, or any certificate that a public authority has signed would pass")
+		}
 		settings.InsecureSkipVerify = true
 		settings.VerifyConnection = func(state tls.ConnectionState) error { return verifyChain(state, settings.RootCAs) }
 	case "verify_identity":
@@ -134,6 +139,18 @@ func secure(config *mysql.Config, host string, params url.Values) error {
 	}
 	config.TLS = settings
 	return nil
+}
+
+// Explain adds what to do to the error of a connection that has failed over TLS.
+func Explain(err error) error {
+	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
+		return fmt.Errorf("%w; add ssl-ca=FILE to the URL to name the server's authority, with ssl-mode=verify_ca if its certificate "+
+			"has another name, or ssl-mode=required on a network that you trust", err)
+	}
+	if errors.Is(err, mysql.ErrNoTLS) {
+		return fmt.Errorf("%w; give the server a certificate, or put ssl-mode=disabled in the URL on a network that you trust", err)
+	}
+	return err
 }
 
 // verifyChain checks who signed the server's certificate, but not whose it is.

@@ -2,6 +2,7 @@ package mysqlurl_test
 
 import (
 	"database/sql"
+	"fmt"
 	"net/url"
 	"strings"
 	"testing"
@@ -41,6 +42,7 @@ func TestBadURLsAreRefusedWithoutTheirPassword(t *testing.T) {
 		"mysql://app:secret@db/rail?ssl-mode=on":              "ssl-mode must be",
 		"mysql://app:secret@db/rail?ssl-ca=/none.pem":         "ssl-ca: open /none.pem",
 		"mysql://app:secret@db/r?ssl-ca=a&ssl-mode=required":  "would ignore ssl-ca",
+		"mysql://app:secret@db/rail?ssl-mode=verify_ca":       "needs ssl-ca",
 		"mysql://app:secret@db/rail?ssl-cert=/none.pem":       "ssl-cert and ssl-key",
 		"mysql://app:secret@db/rail?connect-timeout=a-moment": "number of seconds",
 	} {
@@ -53,22 +55,25 @@ func TestBadURLsAreRefusedWithoutTheirPassword(t *testing.T) {
 func TestEachTLSModeChecksWhatItSays(t *testing.T) {
 	server := stacktest.MySQL(t, stack.MySQLConfig{Flavor: stack.MariaDB, TLS: true})
 	ours, theirs := url.QueryEscape(server.Cert.CertFile), url.QueryEscape(stacktest.Cert(t).CertFile)
-	for query, works := range map[string]bool{
-		"": true, "ssl-mode=REQUIRED": true, "ssl-mode=disabled": false, "ssl-mode=verify_identity": false,
-		"ssl-ca=" + ours: true, "ssl-ca=" + theirs: false,
-		"ssl-mode=verify_ca&ssl-ca=" + ours: true, "ssl-mode=verify_ca&ssl-ca=" + theirs: false,
+	const works, here, elsewhere = "<nil>", "localhost/mysql?", "db1/mysql?"
+	for place, want := range map[string]string{
+		here: works, here + "ssl-mode=REQUIRED": works, here + "ssl-mode=disabled": "Error", here + "ssl-mode=verify_identity": "ssl-ca=FILE",
+		here + "ssl-ca=" + ours: works, here + "ssl-ca=" + theirs: "unknown authority",
+		elsewhere: "ssl-ca=FILE", elsewhere + "ssl-ca=" + ours: "not db1", elsewhere + "ssl-mode=required": works,
+		elsewhere + "ssl-mode=verify_ca&ssl-ca=" + ours: works, elsewhere + "ssl-mode=verify_ca&ssl-ca=" + theirs: "unknown authority",
 	} {
-		config, err := mysqlurl.Parse("mysql://root@" + server.Addr() + "/mysql?" + query)
+		config, err := mysqlurl.Parse("mysql://root@" + place)
 		if err != nil {
 			t.Fatal(err)
 		}
+		config.Addr = server.Addr()
 		connector, err := mysql.NewConnector(config)
 		if err != nil {
 			t.Fatal(err)
 		}
 		db := sql.OpenDB(connector)
-		if err := db.PingContext(t.Context()); (err == nil) != works {
-			t.Errorf("with %q, connecting gives %v", query, err)
+		if err := mysqlurl.Explain(db.PingContext(t.Context())); !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("%s gives %v, want %q", place, err, want)
 		}
 		db.Close()
 	}

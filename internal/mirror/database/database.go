@@ -7,10 +7,15 @@ import (
 	"errors"
 	"hash/fnv"
 	"log/slog"
+	"time"
 
 	"github.com/sidingdb/siding/internal/mirror"
 	"github.com/sidingdb/siding/internal/view"
 )
+
+// LockTimeout is how long the server keeps the lock of a silent follower, and so how long a standby
+// waits for one that is frozen or cut off. A follower speaks every second.
+const LockTimeout = 8 * time.Second
 
 // Config describes one follower of one source.
 type Config struct {

@@ -5,7 +5,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"io/fs"
+	"fmt"
 	"maps"
 	"net"
 	"slices"
@@ -17,6 +17,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/sidingdb/siding/internal/mirror/database"
+	"github.com/sidingdb/siding/internal/pgurl"
 )
 
 const (
@@ -53,10 +54,10 @@ func pinnedSettings() settings {
 		"transaction_timeout":                 "0",
 		"idle_session_timeout":                "0",
 		"idle_in_transaction_session_timeout": "0",
-		// These take the locks from a dead host within 20 s. tcp_user_timeout would also end a
-		// connection whose reader is merely slow.
-		"tcp_keepalives_idle":     "5",
-		"tcp_keepalives_interval": "3",
+		// These take the locks from a dead host within database.LockTimeout. tcp_user_timeout would
+		// also end a connection whose reader is merely slow.
+		"tcp_keepalives_idle":     "3",
+		"tcp_keepalives_interval": "1",
 		"tcp_keepalives_count":    "5",
 		"tcp_user_timeout":        "0",
 	}
@@ -69,17 +70,11 @@ type querier interface {
 }
 
 func parseURL(url string) (*pgxpool.Config, error) {
-	config, err := pgxpool.ParseConfig(url)
-	if err != nil || spillsPassword(url, config.ConnConfig) {
-		// The driver's error quotes the URL, and cannot find the password in a malformed one.
-		reason := "write it as postgres://user:password@host:port/database, with special characters percent-encoded"
-		if file, ok := errors.AsType[*fs.PathError](err); ok {
-			reason = file.Error()
-		}
-		return nil, errors.New("the database URL cannot be used: " + reason)
+	config, err := pgurl.Parse(url)
+	if err != nil {
+		return nil, err
 	}
 	conn := config.ConnConfig
-	conn.ConnectTimeout = cmp.Or(conn.ConnectTimeout, connectTimeout)
 	conn.RuntimeParams["application_name"] = cmp.Or(conn.RuntimeParams["application_name"], "siding")
 	delete(conn.RuntimeParams, "replication")
 	dial := conn.DialFunc
@@ -94,14 +89,14 @@ func parseURL(url string) (*pgxpool.Config, error) {
 	return config, nil
 }
 
-// spillsPassword reports whether a special character has made a part of the password count as the
-// host, the database or a parameter, all of which errors quote.
-func spillsPassword(url string, config *pgx.ConnConfig) bool {
-	if !strings.HasPrefix(url, "postgres://") && !strings.HasPrefix(url, "postgresql://") {
-		return false
+// requireOwnBackend goes by the process ID, since a pooler makes up the one that it greets with.
+// Through one, the pinned settings would reach other clients' transactions and miss Siding's own.
+func requireOwnBackend(ctx context.Context, conn *pgconn.PgConn) error {
+	row, err := queryText(ctx, conn, "SELECT pg_catalog.pg_backend_pid()")
+	if err == nil && row[0] != fmt.Sprint(conn.PID()) {
+		return errors.New("the URL leads to a pooler, such as PgBouncer; point it at the server itself")
 	}
-	parts := slices.AppendSeq([]string{config.Host, config.Database}, maps.Keys(config.RuntimeParams))
-	return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(part, "@") && strings.Contains(url, part) })
+	return err
 }
 
 // pin returns a hook that gives a new connection the pinned settings and some more.
@@ -119,6 +114,9 @@ func pin(more settings) pgconn.AfterConnectFunc {
 		}
 		ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 		defer cancel()
+		if err := requireOwnBackend(ctx, conn); err != nil {
+			return err
+		}
 		if err := conn.Exec(ctx, "SET client_encoding = "+literal(encoding)).Close(); err != nil {
 			return err
 		}

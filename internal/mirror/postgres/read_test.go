@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/sidingdb/siding/internal/mirror"
-	"github.com/sidingdb/siding/internal/mirror/database/sourcetest"
 	"github.com/sidingdb/siding/internal/view"
 )
 
@@ -41,7 +40,7 @@ func TestEveryKindOfKeyIsFoundByItsSpelling(t *testing.T) {
 	for i, table := range f.Describe() {
 		read := func(keys [][]byte) (found []*mirror.Row) {
 			f.Must(f.Session.Read(f.Ctx, mirror.Query{View: i, Build: table.Build, Keys: keys}, func(row *mirror.Row) error {
-				found = append(found, sourcetest.CloneRow(row))
+				found = append(found, row.Clone())
 				return nil
 			}))
 			return found

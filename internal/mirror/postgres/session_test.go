@@ -3,6 +3,7 @@ package postgres
 import (
 	"context"
 	"math"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -56,6 +57,17 @@ func TestSlotIsReplacedWhenItCannotBeUsed(t *testing.T) {
 	}
 	f.exec("CHECKPOINT")
 	reopen("invalidated")
+
+	if f.version() >= 180000 {
+		f.exec("ALTER SYSTEM SET idle_replication_slot_timeout = '1s'")
+		f.exec("SELECT pg_reload_conf()")
+		f.Must(database.Poll(f.Ctx, func() (bool, error) {
+			f.exec("CHECKPOINT")
+			slot, err := f.source().Slot(f.Ctx)
+			return slot.Lost, err
+		}))
+		reopen("idle_replication_slot_timeout")
+	}
 }
 
 func TestIdleDatabaseBesideABusyOneHoldsNoLog(t *testing.T) {
@@ -175,6 +187,11 @@ func TestFailoverStartsANewGeneration(t *testing.T) {
 	_, err := f.source().Open(f.Ctx)
 	f.ExpectText(err.Error(), "the server is a standby")
 	f.ExpectText(f.Finding("primary").Detail, "the server is a standby")
+
+	f.Config.URL = strings.Replace(standby.URL(), standby.Addr(), standby.Addr()+","+primary.Addr(), 1)
+	if among := f.Open(); among.Generation != before.Generation || among.Gap != "" {
+		t.Errorf("with both hosts in the URL, the start went from %+v to %+v", before, among)
+	}
 
 	primary.Kill()
 	f.Must(standby.Promote(f.Ctx))

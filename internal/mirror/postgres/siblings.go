@@ -17,7 +17,7 @@ const (
 // watchSiblings keeps a center that is down from filling the database's disk, where the server has
 // no limit of its own: it drops that center's slot, and the center reads its views again on return.
 func (s *session) watchSiblings(ctx context.Context) {
-	for ok := true; ok; ok = clock.Sleep(ctx, siblingInterval) {
+	for range clock.Ticks(ctx, siblingInterval) {
 		for _, name := range s.source.config.Siblings {
 			if err := s.dropIfFarBehind(ctx, name); err != nil && ctx.Err() == nil {
 				s.source.log.Warn("cannot limit the log that another follower's slot holds", "follower", name, "error", err)

@@ -107,7 +107,7 @@ func (s *session) resume(ctx context.Context, slots []database.Slot) error {
 		case found.Name != s.slot:
 			gap = "publication " + s.source.publication + " was created anew after replication slot " + found.Name
 		case found.Lost:
-			gap = "the server invalidated replication slot " + s.slot + ", as it does past max_slot_wal_keep_size"
+			gap = "the server invalidated replication slot " + s.slot + ", as it does past max_slot_wal_keep_size or idle_replication_slot_timeout"
 		default:
 			s.start.Acknowledged = found.Acknowledged
 			continue

@@ -53,7 +53,7 @@ func New(config database.Config) (*Source, error) {
 		log:           cmp.Or(config.Log, slog.New(slog.DiscardHandler)),
 		pool:          pool,
 		publication:   publicationName(config.Product, config.Name),
-		senderTimeout: 20 * time.Second,
+		senderTimeout: database.LockTimeout,
 		lockKey:       int64(database.Fingerprint(config.Product, config.Name) >> 1),
 	}
 	s.patience.Store(int64(30 * time.Second))
