@@ -1,6 +1,7 @@
 package mirror
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -139,6 +140,18 @@ type Row struct {
 	JSON  []byte
 	// Lookups holds a value for each of the view's lookup columns, nil for NULL.
 	Lookups [][]byte
+}
+
+// Clone returns a copy that shares nothing with r, or nil for nil.
+func (r *Row) Clone() *Row {
+	if r == nil {
+		return nil
+	}
+	clone := &Row{Key: bytes.Clone(r.Key), Field: bytes.Clone(r.Field), JSON: bytes.Clone(r.JSON)}
+	for _, value := range r.Lookups {
+		clone.Lookups = append(clone.Lookups, bytes.Clone(value))
+	}
+	return clone
 }
 
 // A Table describes the table behind a view.

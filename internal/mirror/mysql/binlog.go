@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -40,8 +41,8 @@ func parsePosition(name, offset string) (uint64, error) {
 type logStatus struct {
 	file string
 	end  uint64
-	// only and ignored list the databases of binlog_do_db and binlog_ignore_db.
-	only, ignored string
+	// filtered says that binlog_do_db or binlog_ignore_db is set.
+	filtered bool
 }
 
 func (s *server) readLogStatus(ctx context.Context, c *conn) (status logStatus, err error) {
@@ -56,18 +57,15 @@ func (s *server) readLogStatus(ctx context.Context, c *conn) (status logStatus, 
 	if len(rows) == 0 || len(rows[0]) < 4 {
 		return status, errors.New("the server writes no binlog")
 	}
-	status = logStatus{file: rows[0][0], only: rows[0][2], ignored: rows[0][3]}
+	status = logStatus{file: rows[0][0], filtered: rows[0][2]+rows[0][3] != ""}
 	status.end, err = parsePosition(status.file, rows[0][1])
 	return status, err
 }
 
-// covers reports whether the server logs the changes of a database.
-func (l logStatus) covers(schema string) bool {
-	if l.only != "" {
-		return slices.Contains(strings.Split(l.only, ","), schema)
-	}
-	return !slices.Contains(strings.Split(l.ignored, ","), schema)
-}
+// logFiltered holds even if the filters let the views' databases through: the server judges a statement
+// by the database in use, and not by the table that it names.
+const logFiltered = "with binlog_do_db or binlog_ignore_db, a TRUNCATE or ALTER TABLE that is run from another database is not logged; " +
+	"remove that option, and restart the server"
 
 // logFiles are the binlogs that the server has, by number.
 type logFiles map[uint64]logFile
@@ -99,6 +97,9 @@ func (f logFiles) has(position uint64) bool { return position <= f[fileOf(positi
 // requestLog turns a connection into a stream of events from an offset in a file. It returns the
 // first event of that file, which describes the others and is sent whatever the offset.
 func requestLog(ctx context.Context, c *conn, serverID uint32, file string, offset uint64) (description event, err error) {
+	if offset > math.MaxUint32 {
+		return event{}, fmt.Errorf("binlog %s cannot be read from beyond 4 GB; the server is about to begin the next", file)
+	}
 	// MariaDB sends its own kinds of event only to a replica of this capability.
 	err = c.exec(ctx, fmt.Sprintf(`SET @master_binlog_checksum = 'CRC32', @source_binlog_checksum = 'CRC32',
 		@master_heartbeat_period = %[1]d, @source_heartbeat_period = %[1]d, @mariadb_slave_capability = 4`, heartbeat.Nanoseconds()))

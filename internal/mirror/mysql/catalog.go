@@ -123,8 +123,8 @@ func (s *session) Describe(ctx context.Context) (tables []mirror.Table, err erro
 			switch {
 			case unfit != nil:
 				t = mirror.Table{Problem: unfit.Error()}
-			case !status.covers(p.name.schema):
-				t = mirror.Table{Problem: filteredOut(p)}
+			case status.filtered:
+				t = mirror.Table{Problem: logFiltered}
 			case t.Problem == "":
 				t.Warning = p.cascadeWarning()
 				if t.Rows, err = estimateRows(ctx, c, p.name); err != nil {
@@ -136,8 +136,4 @@ func (s *session) Describe(ctx context.Context) (tables []mirror.Table, err erro
 		return nil
 	})
 	return tables, err
-}
-
-func filteredOut(p *projection) string {
-	return "binlog_do_db or binlog_ignore_db keeps " + p.name.schema + " out of the binlog; remove that option, and restart the server"
 }

@@ -39,11 +39,8 @@ func (s *Source) check(ctx context.Context, c *conn) ([]database.Finding, error)
 		status, f = s.checkReplication(ctx, c, server, account)
 		findings = append(findings, f)
 	}
-	if status.only+status.ignored != "" {
-		findings = append(findings, database.Finding{
-			Name: "binlog filters", Level: database.Warning,
-			Detail: "with binlog_do_db or binlog_ignore_db, a TRUNCATE or ALTER TABLE that is run from another database may not be logged",
-		})
+	if status.filtered {
+		findings = append(findings, database.Finding{Name: "binlog filters", Level: database.Failed, Detail: logFiltered})
 	}
 	ofBookmark, err := s.checkBookmark(ctx, c, server, account)
 	if err != nil {
@@ -55,7 +52,7 @@ func (s *Source) check(ctx context.Context, c *conn) ([]database.Finding, error)
 	}
 	findings = append(findings, ofBookmark...)
 	for _, p := range read.views {
-		for _, f := range p.check(status) {
+		for _, f := range p.check() {
 			f.View = p.view
 			findings = append(findings, f)
 		}
@@ -114,13 +111,10 @@ func (s *Source) checkBookmark(ctx context.Context, c *conn, server *server, acc
 	})}, err
 }
 
-func (p *projection) check(status logStatus) []database.Finding {
+func (p *projection) check() []database.Finding {
 	name := "view " + p.view
-	switch {
-	case p.refusal != nil:
+	if p.refusal != nil {
 		return []database.Finding{{Name: name, Level: database.Failed, Detail: p.refusal.Reason, Fix: p.refusal.Fix}}
-	case !status.covers(p.name.schema):
-		return []database.Finding{{Name: name, Level: database.Failed, Detail: filteredOut(p)}}
 	}
 	var key []string
 	for _, c := range p.layout.key {

@@ -16,6 +16,7 @@ import (
 	driver "github.com/go-sql-driver/mysql"
 
 	"github.com/sidingdb/siding/internal/mirror/database"
+	"github.com/sidingdb/siding/internal/mysqlurl"
 )
 
 const (
@@ -31,6 +32,14 @@ const (
 const pinnedSettings = `SET NAMES utf8mb4, character_set_results = NULL, time_zone = '+00:00', sql_mode = 'ALLOW_INVALID_DATES',
 	autocommit = 1, completion_type = 0, sql_select_limit = 18446744073709551615, sql_big_selects = 1, sql_auto_is_null = 0,
 	sql_quote_show_create = 1, sql_safe_updates = 0, lock_wait_timeout = 31536000, net_write_timeout = 31536000, wait_timeout = 300`
+
+const (
+	// The binlog has a generated primary key even if definitions hide it.
+	pinnedForMySQL = ` /*!80003 , max_execution_time = 0, information_schema_stats_expiry = 0 */
+		/*!80030 , show_gipk_in_create_table_and_information_schema = ON */`
+	// An answer from the query cache would take no lock on its table.
+	pinnedForMariaDB = ", max_statement_time = 0, idle_transaction_timeout = 0, idle_readonly_transaction_timeout = 0, query_cache_type = OFF"
+)
 
 // A conn is one connection. A library logs it in. From there on its messages are read in place,
 // since an object for each value would cost more than all the rest of a load.
@@ -60,7 +69,7 @@ func connect(ctx context.Context, target *driver.Config) (_ *conn, err error) {
 	}
 	if err != nil {
 		_ = socket.Close()
-		return nil, fmt.Errorf("connect to %s: %w", target.Addr, err)
+		return nil, fmt.Errorf("connect to %s: %w", target.Addr, mysqlurl.Explain(err))
 	}
 	return c, nil
 }
@@ -69,6 +78,9 @@ func (c *conn) logIn(ctx context.Context, target *driver.Config) error {
 	greeting, err := c.wire.Peek()
 	if err != nil {
 		return err
+	}
+	if refused := len(greeting) > 4 && greeting[4] == protocol.ERR_HEADER; !refused && target.TLS != nil && !target.AllowFallbackToPlaintext && !offersTLS(greeting) {
+		return driver.ErrNoTLS
 	}
 	dial := func(context.Context, string, string) (net.Conn, error) { return c.wire, nil }
 	loggedIn, err := client.ConnectWithDialer(ctx, target.Net, target.Addr, target.User, target.Passwd, target.DBName, dial, func(l *client.Conn) error {
@@ -85,8 +97,7 @@ func (c *conn) logIn(ctx context.Context, target *driver.Config) error {
 	}
 	c.socket = loggedIn.Conn.Conn
 	c.in, c.mariaDB = bufio.NewReaderSize(c.socket, packetBuffer), strings.Contains(loggedIn.GetServerVersion(), "MariaDB")
-	return c.exec(ctx, pinnedSettings+c.choose(" /*!80003 , max_execution_time = 0, information_schema_stats_expiry = 0 */", ", max_statement_time = 0"),
-		"SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+	return c.exec(ctx, pinnedSettings+c.choose(pinnedForMySQL, pinnedForMariaDB), "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ WRITE")
 }
 
 func offersTLS(greeting []byte) bool {

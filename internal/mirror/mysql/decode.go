@@ -18,6 +18,8 @@ import (
 // A busy stream leaves a checkpoint, and tells its GTID set, after each checkpointSize of the log.
 const checkpointSize = 256 << 10
 
+var errChecksum = errors.New("an event does not match its checksum")
+
 // A decoder turns the binlog's events into calls of a handler.
 type decoder struct {
 	session *session
@@ -108,13 +110,13 @@ func (d *decoder) receive(e event) error {
 	if d.checksums && e.kind != formatEvent {
 		var sound bool
 		if body, sound = e.verified(); !sound {
-			return d.locate(errors.New("an event does not match its checksum"))
+			return d.locate(errChecksum)
 		}
 	}
 	if e.end != 0 && e.flags&artificialFlag == 0 {
 		d.at.Position += uint64(e.end - uint32(d.at.Position)) // A large transaction can take a file past 4 GB.
 	}
-	if err := d.decode(&e, body); errors.Is(err, errMalformed) || errors.Is(err, errCompressed) {
+	if err := d.decode(&e, body); isDamage(err) {
 		return d.locate(err)
 	} else if err != nil {
 		return err

@@ -45,7 +45,9 @@ func (s *session) read(ctx context.Context, c *conn, q mirror.Query, emit func(*
 	if err != nil {
 		return err
 	}
-	return c.exec(ctx, "COMMIT")
+	// The rows are whole even if the server has tired of waiting while the last of them were taken.
+	c.broken = c.exec(ctx, "COMMIT") != nil
+	return nil
 }
 
 // scan passes to emit the rows that a clause after FROM lets through.

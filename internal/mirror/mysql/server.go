@@ -16,7 +16,7 @@ import (
 type server struct {
 	mariaDB   bool
 	variables map[string]string
-	// bypassed says that it takes writes and is also replicating, with no trace of that in its binlog.
+	// bypassed says that it takes writes and may also be replicating, with no trace of that in its binlog.
 	bypassed bool
 }
 
@@ -24,13 +24,13 @@ func readServer(ctx context.Context, c *conn) (*server, error) {
 	variables, err := c.pairs(ctx, `SHOW GLOBAL VARIABLES WHERE Variable_name IN ('version', 'server_uuid', 'server_id', 'hostname', 'port',
 		'read_only', 'log_bin', 'binlog_format', 'binlog_row_image', 'binlog_row_metadata', 'binlog_row_value_options', 'gtid_mode',
 		'binlog_order_commits', 'log_slave_updates', 'log_replica_updates', 'sync_binlog', 'innodb_flush_log_at_trx_commit',
-		'binlog_expire_logs_seconds', 'lower_case_table_names', 'innodb_native_foreign_keys')`)
+		'binlog_expire_logs_seconds', 'lower_case_table_names', 'innodb_native_foreign_keys', 'wsrep_on')`)
 	if err != nil {
 		return nil, fmt.Errorf("read the server's settings: %w", err)
 	}
 	s := &server{mariaDB: c.mariaDB, variables: variables}
-	if s.mariaDB && !s.logsReplicated() && variables["read_only"] == "OFF" {
-		s.bypassed, err = readReplicating(ctx, c)
+	if !s.logsReplicated() && variables["read_only"] == "OFF" {
+		s.bypassed, err = s.mayReplicate(ctx, c)
 	}
 	return s, err
 }
@@ -73,14 +73,15 @@ func (s *server) atLeast(version ...int) bool {
 
 // requirements checks what a session cannot do without.
 func (s *server) requirements() []database.Finding {
-	name, recent := "MySQL", s.atLeast(8, 0, 3)
+	// Earlier releases log no sign for a YEAR, so the columns after one would be read with the wrong signs.
+	name, recent := "MySQL", s.atLeast(8, 0, 22)
 	if s.mariaDB {
 		name, recent = "MariaDB", s.atLeast(10, 11)
 	}
 	number, _, _ := strings.Cut(s.variables["version"], "-")
 	findings := []database.Finding{
 		database.Judge("version", recent, name+" "+number, database.Finding{
-			Level: database.Failed, Detail: "the server is " + name + " " + number + "; Siding needs MySQL 8 or MariaDB 10.11, or later",
+			Level: database.Failed, Detail: "the server is " + name + " " + number + "; Siding needs MySQL 8.0.22 or MariaDB 10.11, or later",
 		}),
 	}
 	if !recent {
@@ -159,7 +160,7 @@ func (s *server) advice() []database.Finding {
 	if !s.logsReplicated() && !s.bypassed {
 		findings = append(findings, database.Finding{
 			Name: "log_slave_updates", Level: database.Warning,
-			Detail: "if this server replicates from another, those changes are not in its binlog; put log_slave_updates in its option file",
+			Detail: "should this server replicate from another, the views stop, since those changes would not be in its binlog; put log_slave_updates in its option file",
 		})
 	}
 	return findings

@@ -20,8 +20,6 @@ const (
 	heartbeat = time.Second
 	// answerTimeout is how long the server may take over a trivial command before it counts as gone.
 	answerTimeout = 15 * time.Second
-	// lockTimeout is how many seconds the server keeps the lock of a silent follower.
-	lockTimeout = 20
 )
 
 var errClosed = errors.New("the session is closed")
@@ -90,7 +88,7 @@ func (s *session) open(ctx context.Context) (err error) {
 	if err := s.resume(ctx); err != nil {
 		return err
 	}
-	if err := s.control.exec(ctx, fmt.Sprint("SET wait_timeout = ", lockTimeout)); err != nil {
+	if err := s.control.exec(ctx, fmt.Sprint("SET wait_timeout = ", database.LockTimeout.Seconds())); err != nil {
 		return err
 	}
 	s.watching.Go(s.watch)
@@ -162,9 +160,12 @@ func (s *session) resume(ctx context.Context) error {
 	return nil
 }
 
-// resumeAt returns a gap if the binlog turns out to lack changes, or the bookmark's file to be another
-// of the same number.
+// resumeAt returns a gap if the binlog turns out to be damaged or to lack changes, or the bookmark's
+// file to be another of the same number.
 func (s *session) resumeAt(ctx context.Context, b bookmark, files logFiles) (gap string, err error) {
+	if gap := s.source.obstacle.gap(b.Generation); gap != "" {
+		return gap, nil
+	}
 	committed, err := readGTIDs(ctx, s.control)
 	if err != nil {
 		return "", err
@@ -184,7 +185,7 @@ func (s *session) resumeAt(ctx context.Context, b bookmark, files logFiles) (gap
 		b.ReplayFrom = b.Acknowledged
 	}
 	if err := s.requestLog(ctx, files[fileOf(b.ReplayFrom.Position)].name, b.ReplayFrom.Position); err != nil {
-		return "", err
+		return "", s.source.obstacle.note(b.Generation, b.ReplayFrom.Position, err)
 	}
 	if s.origin = b; s.description.time != b.ReplayFrom.Created {
 		return logReplaced, nil

@@ -25,6 +25,7 @@ type Source struct {
 	lock     string
 	serverID uint32
 	charsets charsets
+	obstacle obstacle
 }
 
 // New checks the configuration. It does not connect.

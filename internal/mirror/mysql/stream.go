@@ -43,12 +43,13 @@ func (s *session) Stream(ctx context.Context, h mirror.Handler) error {
 }
 
 // receive reads the stream until it fails.
-func (s *session) receive(h mirror.Handler) error {
+func (s *session) receive(h mirror.Handler) (err error) {
 	d, err := newDecoder(s, h)
 	if err != nil {
 		return err
 	}
 	defer d.close()
+	defer func() { err = s.source.obstacle.note(s.origin.Generation, d.at.Position, err) }()
 	w := s.replication.wire
 	w.Patience = patience
 	w.Idle = func() error {

@@ -18,8 +18,12 @@ func (s *server) logsReplicated() bool {
 	return cmp.Or(s.variables["log_replica_updates"], s.variables["log_slave_updates"]) == "ON"
 }
 
-// readReplicating reports whether a MariaDB server is applying another's log. It needs no privilege.
-func readReplicating(ctx context.Context, c *conn) (bool, error) {
+// mayReplicate reports whether the server may be applying another's changes. Only MariaDB tells that
+// without a privilege, and not of a Galera cluster.
+func (s *server) mayReplicate(ctx context.Context, c *conn) (bool, error) {
+	if !s.mariaDB || s.variables["wsrep_on"] == "ON" {
+		return true, nil
+	}
 	status, err := c.pairs(ctx, "SHOW GLOBAL STATUS LIKE 'slaves\\_running'")
 	if err != nil {
 		return false, fmt.Errorf("read the state of replication: %w", err)
@@ -29,8 +33,8 @@ func readReplicating(ctx context.Context, c *conn) (bool, error) {
 
 var replicatesUnlogged = database.Finding{
 	Name: "log_slave_updates", Level: database.Failed,
-	Detail: "the server replicates from another, and those changes are not in its binlog; " +
-		"point the URL at the primary, or put log_slave_updates in this server's option file and restart it",
+	Detail: "what the server replicates from another is not in its binlog; " +
+		"put log_slave_updates in its option file and restart it, or point the URL at the primary if it is a replica",
 }
 
 // readUnlogged returns GTIDs that the server has committed and that none of its binlogs has.

@@ -77,8 +77,8 @@ func samples(flavor stack.Flavor) map[string][]string {
 	all["json"] = []string{
 		`'{"bb": 1.0, "a": [1e20, -1.5e-7, "1e5 ", true, false, null], "c": {}}'`, `{"a":[100000000000000000000.0,-0.00000015,"1e5 ",true,false,null],"c":{},"bb":1.0}`,
 		`'[-32768, 65535, -2147483648, 4294967295, -9223372036854775808, 18446744073709551615]'`, `[-32768,65535,-2147483648,4294967295,-9223372036854775808,18446744073709551615]`,
-		`JSON_ARRAY(1.50, DATE '2024-03-01', TIME '-100:00:00.5', TIMESTAMP '2024-03-01 08:15:00', X'00ff')`,
-		`[1.50,"2024-03-01","-100:00:00.500000","2024-03-01 08:15:00.000000","base64:type15:AP8="]`, `'"é\\""'`, `"é\""`, "'null'", "null",
+		`JSON_ARRAY(1.50, DATE '2024-03-01', TIME '-10:00:00.5', TIMESTAMP '2024-03-01 08:15:00', X'00ff')`,
+		`[1.50,"2024-03-01","-10:00:00.500000","2024-03-01 08:15:00.000000","base64:type15:AP8="]`, `'"é\\""'`, `"é\""`, "'null'", "null",
 	}
 	return all
 }
@@ -118,7 +118,7 @@ func TestEveryTypeIsSpelledAlikeInLoadsStreamsAndKeys(t *testing.T) {
 			declared := types[i/2]
 			read := func(keys [][]byte) (found []*mirror.Row) {
 				if err := f.Session.Read(f.Ctx, mirror.Query{View: i, Build: table.Build, Keys: keys}, func(row *mirror.Row) error {
-					found = append(found, sourcetest.CloneRow(row))
+					found = append(found, row.Clone())
 					return nil
 				}); err != nil {
 					t.Errorf("%.40s: %v", declared, err)

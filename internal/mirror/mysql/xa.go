@@ -1,7 +1,6 @@
 package mysql
 
 import (
-	"bytes"
 	"slices"
 
 	"github.com/sidingdb/siding/internal/mirror"
@@ -36,18 +35,13 @@ func (h *held) add(c *mirror.Change, others int) {
 }
 
 func (h *held) keep(r *mirror.Row) *mirror.Row {
-	if r == nil {
-		return nil
+	if r != nil {
+		h.size += len(r.Key) + len(r.Field) + len(r.JSON)
+		for _, value := range r.Lookups {
+			h.size += len(value)
+		}
 	}
-	clone := func(b []byte) []byte {
-		h.size += len(b)
-		return bytes.Clone(b)
-	}
-	kept := &mirror.Row{Key: clone(r.Key), Field: clone(r.Field), JSON: clone(r.JSON)}
-	for _, value := range r.Lookups {
-		kept.Lookups = append(kept.Lookups, clone(value))
-	}
-	return kept
+	return r.Clone()
 }
 
 // A prepared transaction has logged its rows. Another event, at any later time, decides it.

@@ -1,7 +1,6 @@
 package sourcetest
 
 import (
-	"bytes"
 	"fmt"
 	"io"
 	"sync"
@@ -32,7 +31,7 @@ func (r *Recorder) Change(c *mirror.Change) error {
 		return fmt.Errorf("change %v came after change %v and position %d", c.Position, r.last, r.Commit)
 	}
 	kept := *c
-	kept.Old, kept.New = CloneRow(c.Old), CloneRow(c.New)
+	kept.Old, kept.New = c.Old.Clone(), c.New.Clone()
 	r.last, r.Recorded = c.Position, append(r.Recorded, kept)
 	return nil
 }
@@ -55,18 +54,6 @@ func (r *Recorder) Executed(set string) error {
 }
 
 func (r *Recorder) Idle() error { return nil }
-
-// CloneRow returns a copy that shares nothing with row.
-func CloneRow(row *mirror.Row) *mirror.Row {
-	if row == nil {
-		return nil
-	}
-	clone := &mirror.Row{Key: bytes.Clone(row.Key), Field: bytes.Clone(row.Field), JSON: bytes.Clone(row.JSON)}
-	for _, value := range row.Lookups {
-		clone.Lookups = append(clone.Lookups, bytes.Clone(value))
-	}
-	return clone
-}
 
 // Until is a handler that discards the log up to a position.
 type Until uint64
