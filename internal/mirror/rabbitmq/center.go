@@ -98,7 +98,7 @@ func (c *center) setTrouble(purpose string, err error) {
 
 // keep runs work on one link after another until ctx ends.
 func (c *center) keep(ctx context.Context, purpose string, work func(*link) error, failed func()) {
-	for ok := true; ok; ok = clock.Sleep(ctx, retryPause) {
+	for range clock.Ticks(ctx, retryPause) {
 		l, err := c.queue.dial(ctx, purpose)
 		if err == nil {
 			l.end(work(l))

@@ -33,27 +33,17 @@ func TestAKilledBrokerLosesNothingAndAnAlarmCostsOnlyTheAbsentCenter(t *testing.
 
 	west.stop()
 	r.scramble()
-	eventually(t, func() error {
+	stacktest.Eventually(t, func() error {
 		if r.exec("UPDATE contacts SET n = n + 1 WHERE id < 10"); capture.centers[1].absence() <= capture.limits.absence {
 			return errors.New("west is not missed yet")
 		}
 		return nil
 	})
-	control := func(watermark string) {
-		_, err := broker().Control(t.Context(), "set_vm_memory_high_watermark", watermark)
-		must(t, err)
-	}
-	control("0.0000001")
+	control(t, "set_vm_memory_high_watermark", "0.0000001")
 	r.scramble()
 	capture.await(func(s Status) bool { return len(s.Queues) > 0 && strings.Contains(s.Queues[1].Reason, "alarm") })
-	l := connect(t, west.queue)
-	eventually(t, func() error {
-		if state, err := aside(l, west.queue.find); err != nil || state.Messages > 0 {
-			return errors.Join(err, errors.New("the queue of west is not empty"))
-		}
-		return nil
-	})
-	control("0.6")
+	awaitEmpty(t, west.queue)
+	control(t, "set_vm_memory_high_watermark", "0.6")
 	east.expect(false)
 	west.start().expect(true)
 }
@@ -96,7 +86,7 @@ func TestCentersFollowThroughAChangeOfCaptureAndOfApplier(t *testing.T) {
 	for _, s := range []*site{&standby, west} {
 		s.expect(false)
 		var result mirror.Comparison
-		eventually(t, func() (err error) { result, err = s.Verify(t.Context(), "contacts", false); return err })
+		stacktest.Eventually(t, func() (err error) { result, err = s.Verify(t.Context(), "contacts", false); return err })
 		if result.Differing > 0 || result.SourceRows == 0 || result.SourceRows != result.GridRows {
 			t.Fatalf("verify in %s: %+v", s.queue.Center, result)
 		}
@@ -104,7 +94,7 @@ func TestCentersFollowThroughAChangeOfCaptureAndOfApplier(t *testing.T) {
 
 	west.stop()
 	second.stop()
-	eventually(t, func() error { return secure.Drop(t.Context()) })
+	stacktest.Eventually(t, func() error { return secure.Drop(t.Context()) })
 	inspect(t, secure, func(found Inspection, err error) bool { return err == nil && !found.Exists && found.Version != "" })
 }
 

@@ -17,6 +17,12 @@ const (
 	dialLimit = 10 * time.Second
 	// farewellLimit bounds an orderly close, which a broker under an alarm never answers.
 	farewellLimit = time.Second
+
+	// The broker keeps a silent capture's queue for two or three heartbeats, and no other capture can
+	// work before that. So that link beats fast, and allows the broker servingSlack more than the
+	// client's one and a half beats: to give it up costs every load under way.
+	servingHeartbeat = 3 * time.Second
+	servingSlack     = 10 * time.Second
 )
 
 var errClosed = errors.New("the connection to the broker is closed")
@@ -37,7 +43,7 @@ type link struct {
 func (q Queue) dial(ctx context.Context, purpose string) (*link, error) {
 	failures := make([]error, len(q.URLs))
 	for _, i := range rand.Perm(len(q.URLs)) {
-		l, err := dialNode(ctx, q.URLs[i], q.Name()+" "+purpose)
+		l, err := q.dialNode(ctx, q.URLs[i], purpose)
 		if err == nil {
 			return l, nil
 		}
@@ -46,7 +52,7 @@ func (q Queue) dial(ctx context.Context, purpose string) (*link, error) {
 	return nil, errors.Join(failures...)
 }
 
-func dialNode(ctx context.Context, url, name string) (*link, error) {
+func (q Queue) dialNode(ctx context.Context, url, purpose string) (*link, error) {
 	uri, err := amqp.ParseURI(url)
 	if err != nil {
 		return nil, errors.New("the broker's URL is malformed") // The client's error repeats the password.
@@ -62,8 +68,12 @@ func dialNode(ctx context.Context, url, name string) (*link, error) {
 	defer context.AfterFunc(opening, hangUp)()
 
 	l := &link{closed: make(chan struct{})}
-	config := amqp.Config{Properties: amqp.NewConnectionProperties(), Dial: func(string, string) (net.Conn, error) { return socket{raw}, nil }}
-	config.Properties.SetClientConnectionName(name)
+	s := &socket{Conn: raw}
+	config := amqp.Config{Properties: amqp.NewConnectionProperties(), Dial: func(string, string) (net.Conn, error) { return s, nil }}
+	if purpose == serving {
+		config.Heartbeat, s.slack = servingHeartbeat, servingSlack
+	}
+	config.Properties.SetClientConnectionName(q.Name() + " " + purpose)
 	if l.conn, err = amqp.DialConfig(url, config); err == nil {
 		l.channel, err = l.conn.Channel()
 	}
@@ -95,9 +105,20 @@ func dialNode(ctx context.Context, url, name string) (*link, error) {
 
 // A socket closes when a read fails, as it does once heartbeats stop. A write to a silently cut link
 // would otherwise block for many minutes, holding a lock that the client needs to report the loss.
-type socket struct{ net.Conn }
+type socket struct {
+	net.Conn
+	slack time.Duration
+}
 
-func (s socket) Read(p []byte) (int, error) {
+// SetReadDeadline is how the client waits for heartbeats.
+func (s *socket) SetReadDeadline(t time.Time) error {
+	if !t.IsZero() {
+		t = t.Add(s.slack)
+	}
+	return s.Conn.SetReadDeadline(t)
+}
+
+func (s *socket) Read(p []byte) (int, error) {
 	n, err := s.Conn.Read(p)
 	if err != nil {
 		_ = s.Close()

@@ -110,7 +110,8 @@ func awaitConfirmation(l *link, frame *amqp.DeferredConfirmation) error {
 }
 
 // heedAlarms empties the queue of an absent center when the broker has run out of memory or disk. An
-// alarm stops all who publish: the other centers of that broker, and this one when it comes back.
+// alarm stops all who publish: the other centers of that broker, and this one when it comes back. It
+// also stops the mirror whose backlog may be the cause, so that goes once the center is abandoned.
 func (o *outbox) heedAlarms(ctx context.Context, alarms <-chan amqp.Blocking) {
 	c := o.center
 	var lasted <-chan time.Time
@@ -127,13 +128,13 @@ func (o *outbox) heedAlarms(ctx context.Context, alarms <-chan amqp.Blocking) {
 				lasted = time.After(o.limits.alarm)
 			}
 		case <-lasted:
-			if c.absence() < o.limits.absence {
+			if lasted = time.After(o.limits.alarm); c.absence() < o.limits.absence && !o.state().abandoned {
 				continue
 			}
 			if messages, err := c.queue.purge(ctx); err != nil {
-				c.log.Warn("cannot empty the queue of an absent center", "error", err)
+				c.log.Warn("cannot empty the center's queue", "error", err)
 			} else if messages > 0 {
-				c.log.Error("emptied the queue of an absent center to end the broker's alarm; the center will be rebuilt", "messages", messages)
+				c.log.Error("emptied the center's queue to end the broker's alarm; the center will be rebuilt", "messages", messages)
 			}
 		}
 	}

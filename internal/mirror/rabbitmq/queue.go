@@ -93,7 +93,7 @@ func (q Queue) Inspect(ctx context.Context) (found Inspection, err error) {
 	}
 	defer l.close()
 	found.Version, _ = l.conn.Properties["version"].(string)
-	if err := q.tryPermissions(l); err != nil {
+	if err := q.tryExchange(l); err != nil {
 		return found, err
 	}
 	state, err := aside(l, q.find)
@@ -109,11 +109,12 @@ func (q Queue) Inspect(ctx context.Context) (found Inspection, err error) {
 	return found, err
 }
 
-func (q Queue) tryPermissions(l *link) error {
+// tryExchange sends the largest frame to a queue of its own, and takes it back.
+func (q Queue) tryExchange(l *link) error {
 	name := fmt.Sprintf("%s.check-%x", q.Name(), newID())
 	echoes, err := l.listen(name)
 	if err == nil {
-		err = l.send(name, pack(nil, nil))
+		err = l.send(name, make([]byte, maxPart))
 	}
 	if err == nil {
 		select {
@@ -126,6 +127,9 @@ func (q Queue) tryPermissions(l *link) error {
 			<-l.alive.Done()
 		}
 		err = context.Cause(l.alive)
+	}
+	if hasCode(err, amqp.PreconditionFailed) {
+		return fmt.Errorf("%w; set max_message_size to %d or more in rabbitmq.conf", err, frameHead+maxPart)
 	}
 	if hasCode(err, amqp.AccessRefused) {
 		names := `^siding\.` + q.Product + `\.`

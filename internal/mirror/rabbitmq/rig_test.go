@@ -70,18 +70,6 @@ func must(t testing.TB, err error) {
 	}
 }
 
-// eventually waits until check has nothing to say.
-func eventually(t *testing.T, check func() error) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(100 * time.Millisecond) {
-		if err := check(); err == nil {
-			return
-		} else if time.Now().After(deadline) {
-			t.Fatal(err)
-		}
-	}
-}
-
 // background runs work until the returned function is called, or the test ends.
 func background(t *testing.T, work func(context.Context)) (stop func()) {
 	ctx, cancel := context.WithCancel(t.Context())
@@ -98,7 +86,7 @@ func newQueue(center string) Queue {
 
 // connect returns a link that lasts until the test ends.
 func connect(t *testing.T, q Queue) (l *link) {
-	eventually(t, func() (err error) { l, err = q.dial(t.Context(), "test"); return err })
+	stacktest.Eventually(t, func() (err error) { l, err = q.dial(t.Context(), "test"); return err })
 	t.Cleanup(l.close)
 	return l
 }
@@ -106,7 +94,7 @@ func connect(t *testing.T, q Queue) (l *link) {
 // inspect waits until Inspect finds something, or fails, in the way that is wanted.
 func inspect(t *testing.T, q Queue, wanted func(Inspection, error) bool) {
 	t.Helper()
-	eventually(t, func() error {
+	stacktest.Eventually(t, func() error {
 		if found, err := q.Inspect(t.Context()); !wanted(found, err) {
 			return errors.Join(fmt.Errorf("found %+v", found), err)
 		}
@@ -183,7 +171,7 @@ func (r *rig) slotPosition() (at uint64) {
 func (r *rig) awaitForgotten() {
 	r.Helper()
 	end := r.logEnd()
-	eventually(r.T, func() error {
+	stacktest.Eventually(r.T, func() error {
 		if at := r.slotPosition(); at < end {
 			return fmt.Errorf("the slot is at %d, before %d", at, end)
 		}
@@ -222,7 +210,7 @@ func (c *runningCapture) start() *runningCapture {
 
 func (c *runningCapture) await(met func(Status) bool) *runningCapture {
 	c.t.Helper()
-	eventually(c.t, func() error {
+	stacktest.Eventually(c.t, func() error {
 		if s := c.Status(); !met(s) {
 			return fmt.Errorf("the capture's status is %+v", s)
 		}
@@ -275,7 +263,7 @@ func (s *site) start() *site {
 
 func (s *site) await(met func(mirror.Status) bool) {
 	s.Helper()
-	eventually(s.T, func() error {
+	stacktest.Eventually(s.T, func() error {
 		if status := s.Status(); !met(status) {
 			return fmt.Errorf("the status of %s is %+v", s.queue.Center, status)
 		}
@@ -296,7 +284,7 @@ func (s *site) awaitStream() {
 func (s *site) awaitExact() {
 	s.Helper()
 	s.awaitStream()
-	eventually(s.T, s.compare)
+	stacktest.Eventually(s.T, s.compare)
 }
 
 func (s *site) compare() error {

@@ -12,6 +12,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/sidingdb/siding/internal/mirror"
+	"github.com/sidingdb/siding/internal/stack/stacktest"
 )
 
 // A watched source is a real one whose stream waits for a gate, and whose reads are counted.
@@ -56,12 +57,12 @@ func (*reacher) Idle() error                   { return nil }
 // follow opens a session and streams up to a position.
 func (r *rig) follow(q Queue, end uint64) mirror.Session {
 	var s mirror.Session
-	eventually(r.T, func() (err error) { s, err = NewSource(q, r.views, r.log).Open(r.Context()); return err })
+	stacktest.Eventually(r.T, func() (err error) { s, err = NewSource(q, r.views, r.log).Open(r.Context()); return err })
 	r.Cleanup(s.Close)
 	var h reacher
 	h.Store(s.Start().Acknowledged)
 	background(r.T, func(ctx context.Context) { _ = s.Stream(ctx, &h) })
-	eventually(r.T, func() error {
+	stacktest.Eventually(r.T, func() error {
 		if h.Load() < end {
 			return fmt.Errorf("the stream is at %d, before %d", h.Load(), end)
 		}
@@ -125,7 +126,7 @@ func TestAReadWaitsForTheNewCaptureAndForItsReader(t *testing.T) {
 		t.Fatal("the capture took a snapshot before it had streamed what the center has")
 	}
 	close(source.gate)
-	eventually(t, func() error {
+	stacktest.Eventually(t, func() error {
 		if source.rows.Load() < readWindow*batchSize/(2*rowSize) {
 			return errors.New("the read has not begun")
 		}
@@ -138,7 +139,7 @@ func TestAReadWaitsForTheNewCaptureAndForItsReader(t *testing.T) {
 	if err := <-result; !errors.Is(err, enough) {
 		t.Fatal(err)
 	}
-	eventually(t, func() error {
+	stacktest.Eventually(t, func() error {
 		if source.end.Load() == 0 {
 			return errors.New("the capture has not given the read up")
 		}

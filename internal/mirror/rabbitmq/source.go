@@ -98,7 +98,7 @@ func (s *session) open() error {
 		return err
 	}
 	s.helpers.Go(func() {
-		for ok := true; ok; ok = clock.Sleep(s.alive, pulseInterval) {
+		for range clock.Ticks(s.alive, pulseInterval) {
 			s.caller.send(request{Verb: pulse, Crowded: s.inbox.crowded()})
 		}
 	})

@@ -1,0 +1,71 @@
+package rabbitmq
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sidingdb/siding/internal/stack/stacktest"
+)
+
+func control(t *testing.T, args ...string) {
+	t.Helper()
+	_, err := broker().Control(t.Context(), args...)
+	must(t, err)
+}
+
+func awaitEmpty(t *testing.T, q Queue) {
+	t.Helper()
+	l := connect(t, q)
+	stacktest.Eventually(t, func() error {
+		if state, err := aside(l, q.find); err != nil || state.Messages > 0 {
+			return errors.Join(err, fmt.Errorf("the queue of %s is not empty", q.Center))
+		}
+		return nil
+	})
+}
+
+func TestABacklogCannotKeepAnAlarmUpForEver(t *testing.T) {
+	r := newRig(t)
+	q := r.queueOf("east")
+	q.Hold = 3 * time.Second
+	capture := r.newCapture(q)
+	capture.limits.absence, capture.limits.alarm = time.Hour, time.Second
+	capture.start()
+	inspect(t, q, func(found Inspection, _ error) bool { return found.Messages > 0 })
+	control(t, "set_vm_memory_high_watermark", "0.0000001")
+	defer control(t, "set_vm_memory_high_watermark", "0.6")
+	defer r.write()()
+	capture.await(queueIs(0, Abandoned))
+	awaitEmpty(t, q)
+}
+
+func TestInspectFindsALimitThatALargeRowWouldMeet(t *testing.T) {
+	const limit = "application:set_env(rabbit, max_message_size, %d), persistent_term:put(max_message_size, %[1]d)."
+	control(t, "eval", fmt.Sprintf(limit, 1<<20))
+	defer control(t, "eval", fmt.Sprintf(limit, 2_000_000))
+	inspect(t, newQueue("east"), func(_ Inspection, err error) bool { return strings.Contains(fmt.Sprint(err), "set max_message_size") })
+}
+
+func TestTheBrokerLetsGoOfACaptureBeyondACutLink(t *testing.T) {
+	t.Parallel()
+	q, w := newQueue("east"), newWire(t)
+	w.url, _, _ = strings.Cut(w.url, "?")
+	far, err := w.via(q).dial(t.Context(), serving)
+	must(t, err)
+	defer far.close()
+	if beat := far.conn.Config.Heartbeat; beat != servingHeartbeat {
+		t.Errorf("the heartbeat is %v", beat)
+	}
+	_, err = far.listen(q.requests())
+	must(t, err)
+	w.sever(t)
+	stacktest.Eventually(t, func() error {
+		near := connect(t, q)
+		defer near.close()
+		_, err := near.listen(q.requests())
+		return err
+	})
+}
