@@ -1,4 +1,4 @@
-// Siding mirrors PostgreSQL tables into Valkey or Redis and serves them. See `siding help`.
+// Command siding takes heavy work off a busy PostgreSQL or MySQL database. See `siding help`.
 package main
 
 import (

@@ -56,6 +56,17 @@ func (s *Snapshot) Value(k *figure.Kind, labels ...string) float64 {
 	return math.NaN()
 }
 
+// reports yields the report of every live process, with the name of its host.
+func (s *Snapshot) reports(yield func(string, Report) bool) {
+	for _, h := range s.Hosts {
+		for r := range h.live {
+			if !yield(h.Name, r) {
+				return
+			}
+		}
+	}
+}
+
 // A Center is one grid.
 type Center struct {
 	Name string
