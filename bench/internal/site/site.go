@@ -22,7 +22,7 @@ import (
 )
 
 // Patience bounds every wait for something that is bound to happen.
-const Patience = 3 * time.Minute
+const Patience = 5 * time.Minute
 
 // A Site is a throwaway directory, and the processes that run in it by name. Each has a log there.
 type Site struct {
@@ -145,7 +145,7 @@ func (s *Site) Launch(name, ready string, cmd *exec.Cmd) error {
 // Run runs one of Siding's commands, and returns its report as JSON, even if it fails.
 func (s *Site) Run(args ...string) ([]byte, error) {
 	// A move of slots is the longest command, and may be held up by several faults.
-	ctx, cancel := context.WithTimeout(s.ctx, 5*Patience)
+	ctx, cancel := context.WithTimeout(s.ctx, 3*Patience)
 	defer cancel()
 	out, err := s.command(ctx, append(slices.Clip(args), "--json")).Output()
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
@@ -164,11 +164,5 @@ func (s *Site) Await(check func() error) error { return s.AwaitFor(Patience, che
 func (s *Site) AwaitFor(limit time.Duration, check func() error) error {
 	ctx, cancel := context.WithTimeout(s.ctx, limit)
 	defer cancel()
-	return server.Await(ctx, func() error {
-		err := check()
-		if err != nil {
-			s.Wait(400 * time.Millisecond) // Most checks start a process.
-		}
-		return err
-	})
+	return clock.Await(ctx, 400*time.Millisecond, check) // Most checks start a process.
 }
