@@ -29,7 +29,7 @@ func (s *gridServer) handOver(ctx context.Context, waiting func(string)) error {
 		return err
 	}
 	_, err = os.Stat(filepath.Join(s.config.Dir, aofDir, manifestFile)) // without it, a server reads no other
-	v := vacancy{hasFiles: err == nil, migrating: migrating(s.seen, me), logged: s.logged.Load()}
+	v := vacancy{hasFiles: err == nil, migrating: migrating(s.seen, me), rebooted: daemon(s.config.Dir).predatesBoot(ctx), logged: s.logged.Load()}
 	var lastReason string
 	for began := time.Now(); ; {
 		v.replicas, v.waited = s.askReplicas(ctx, view), time.Since(began)

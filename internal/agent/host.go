@@ -106,7 +106,7 @@ func lockHost(config HostConfig) (h *Host, err error) {
 	} else if !locked {
 		return nil, fmt.Errorf("another process watches the servers in %s; stop it, or use another data directory", config.Dir)
 	}
-	if h.state, err = readState(config.Dir); err != nil && !errors.Is(err, os.ErrNotExist) {
+	if h.state, err = stateIn(config.Dir).Read(); err != nil {
 		h.Close()
 		return nil, err
 	}
@@ -134,10 +134,10 @@ func (h *Host) watchServer(a assignment, restored bool) {
 		Password: h.config.Auth.Password, TLS: h.config.TLS, Settings: serverSettings(),
 	}}
 	maps.Copy(s.config.Settings, h.config.Settings)
-	s.memo = &memoFile{path: h.memoPath(a.Name), serverDir: s.config.Dir}
+	s.memo = newMemoFile(h.memoPath(a.Name), s.config.Dir)
 	logged, _ := s.memo.recall() // a start fails with the same error
 	s.logged.Store(logged)
-	s.stopMemo = s.memo.keep(s.logged.Load, log)
+	s.stopChores = s.startChores()
 	h.watchers[a.Name] = watch(daemon(s.config.Dir), s, log)
 }
 
@@ -185,7 +185,7 @@ func (h *Host) save(change func(*state)) error {
 	next := h.state
 	next.Servers, next.Roles = slices.Clone(next.Servers), slices.Clone(next.Roles)
 	change(&next)
-	if err := next.write(h.config.Dir); err != nil {
+	if err := stateIn(h.config.Dir).Write(next); err != nil {
 		return err
 	}
 	h.state = next
@@ -279,7 +279,11 @@ func (h *Host) existing(name string) (*watcher, error) {
 	if w := h.watcher(name); w != nil {
 		return w, nil
 	}
-	return nil, admin.RequestError(fmt.Sprintf("this host has no server named %q", name))
+	return nil, noSuchServer(name)
+}
+
+func noSuchServer(name string) error {
+	return admin.RequestError(fmt.Sprintf("this host has no server named %q", name))
 }
 
 func (h *Host) killServer(ctx context.Context, name string) error {
@@ -288,6 +292,22 @@ func (h *Host) killServer(ctx context.Context, name string) error {
 		return err
 	}
 	return w.kill(ctx)
+}
+
+// setGate acts for the controller, since a server takes that command only from its own host.
+func (h *Host) setGate(ctx context.Context, name string, gate server.Gate, shut bool) error {
+	servers := h.Servers()
+	i := slices.IndexFunc(servers, func(s Server) bool { return s.Name == name })
+	if i < 0 {
+		return noSuchServer(name)
+	}
+	conn := server.NewLocalConn(servers[i].Addr, h.config.Auth)
+	defer conn.Close()
+	err := conn.SetGate(ctx, gate, shut)
+	if errors.Is(err, server.ErrNoGate) {
+		return admin.RequestError(err.Error())
+	}
+	return err
 }
 
 func ownsSlots(dir string) bool {

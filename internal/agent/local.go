@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"slices"
 	"strconv"
 	"time"
@@ -175,8 +174,8 @@ func (l *Local) Run(ctx context.Context) error {
 // LocalOptions says how to reach the local grid in a directory, and starts nothing. If there is
 // none, the error is ErrNoLocalGrid.
 func LocalOptions(dir string) (grid.Options, error) {
-	s, err := readState(dir)
-	if errors.Is(err, os.ErrNotExist) || err == nil && (s.Local == nil || !s.Local.Formed) {
+	s, err := stateIn(dir).Read()
+	if err == nil && (s.Local == nil || !s.Local.Formed) {
 		return grid.Options{}, ErrNoLocalGrid
 	}
 	if err != nil {

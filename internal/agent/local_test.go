@@ -89,7 +89,7 @@ func TestLocalGridKeepsItsDataThroughStopsAndCrashes(t *testing.T) {
 	if saved, err := LocalOptions(config.Dir); err != nil || !reflect.DeepEqual(saved, l.Options()) {
 		t.Fatalf("the saved options differ: %v", err)
 	}
-	if info, err := os.Stat(filepath.Join(config.Dir, stateFile)); err != nil || info.Mode() != 0o600 {
+	if info, err := os.Stat(stateIn(config.Dir).Path); err != nil || info.Mode() != 0o600 {
 		t.Fatalf("the password's file: %v, %v", info, err)
 	}
 	if _, err := StartLocal(t.Context(), config); err == nil || !strings.Contains(err.Error(), "another process") {

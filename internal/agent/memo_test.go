@@ -6,8 +6,10 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/sidingdb/siding/internal/grid/server"
 	"github.com/sidingdb/siding/internal/stack/stacktest"
@@ -86,9 +88,71 @@ func TestNewServerPassesAStrangersPortBy(t *testing.T) {
 }
 
 func TestDamagedMemoIsAnError(t *testing.T) {
-	f := memoFile{path: filepath.Join(t.TempDir(), "1.json")}
-	must(t, os.WriteFile(f.path, []byte(`{"format": 99}`), 0o600))
+	f := newMemoFile(filepath.Join(t.TempDir(), "1.json"), "")
+	must(t, os.WriteFile(f.file.Path, []byte(`{"format": 99}`), 0o600))
 	if _, err := f.recall(); err == nil || !strings.Contains(err.Error(), "another version") {
+		t.Fatalf("got %v", err)
+	}
+}
+
+func TestPrimaryWhoseHostWentDownInMidMoveWaitsForItsReplica(t *testing.T) {
+	t.Parallel()
+	ctx, config := patient(t), localConfig(t, 2, 1)
+	l := startLocal(t, config)
+	source, replica, target := connect(t, l, l.Servers()[0]), connect(t, l, l.Servers()[1]), connect(t, l, l.Servers()[2])
+	must(t, server.Move{Slots: []int{0}, From: source, To: target}.Open(ctx))
+	l.Close()
+	dead := daemon(l.serverDir("1"))
+	must(t, dead.end(syscall.SIGKILL, stopGrace))
+	must(t, os.Chtimes(dead.path(pidFile), time.Time{}, time.Unix(1, 0)))
+
+	host, err := OpenHost(l.config)
+	must(t, err)
+	defer host.Close()
+	stacktest.Await(t, "the agent's verdict", func() bool {
+		s := host.Servers()[0]
+		if s.State == Up {
+			t.Fatal("it was restarted from its log")
+		}
+		return strings.Contains(s.Problem, "its host went down")
+	})
+	must(t, replica.Replace(ctx))
+	must(t, awaitUp(ctx, host.watcher("1")))
+}
+
+func TestEndlessScriptCountsAsSilence(t *testing.T) {
+	t.Parallel()
+	ctx, l := patient(t), startLocal(t, localConfig(t, 1, 0))
+	conn := connect(t, l, l.Servers()[0])
+	must(t, conn.Run(ctx, "CONFIG", "SET", "busy-reply-threshold", "1"))
+	var script sync.WaitGroup
+	script.Go(func() { _ = conn.Run(ctx, "EVAL", "while true do end", "0") })
+	other := gridServer{conn: connect(t, l, l.Servers()[0])}
+	stacktest.Await(t, "the script", func() bool { return other.probe(ctx) != Up })
+	if state := other.probe(ctx); state != Silent {
+		t.Errorf("the server is taken for %s, and would never be killed", state)
+	}
+	must(t, other.conn.Run(ctx, "SCRIPT", "KILL"))
+	script.Wait()
+}
+
+func TestLogIsSyncedAndAFailedSnapshotStopsNoWrite(t *testing.T) {
+	t.Parallel()
+	ctx, l := patient(t), startLocal(t, localConfig(t, 1, 0))
+	conn, dir := connect(t, l, l.Servers()[0]), l.serverDir("1")
+	must(t, os.MkdirAll(filepath.Join(dir, "dump.rdb", "in the way"), 0o700))
+	must(t, conn.Run(ctx, "BGSAVE"))
+	stacktest.Await(t, "the snapshot's failure", func() bool {
+		info, _ := conn.Fields(ctx, "INFO", "persistence")
+		return info["rdb_last_bgsave_status"] == "err"
+	})
+	must(t, conn.Run(ctx, "SET", "k", "v"))
+
+	// A link to itself cannot be opened, which shows that the server's own name for its log is looked for.
+	must(t, syncLog(dir))
+	parts, _ := filepath.Glob(filepath.Join(dir, aofDir, "*incr*"))
+	must(t, errors.Join(os.Remove(parts[0]), os.Symlink(parts[0], parts[0])))
+	if err := syncLog(dir); !errors.Is(err, syscall.ELOOP) {
 		t.Fatalf("got %v", err)
 	}
 }

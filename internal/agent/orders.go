@@ -50,15 +50,19 @@ const (
 	LoadServer Verb = "load-server"
 	StartRole  Verb = "start-role"
 	StopRole   Verb = "stop-role"
+	// ShutGate and OpenGate hold a server's atomic migrations back, and let them go on.
+	ShutGate Verb = "shut-gate"
+	OpenGate Verb = "open-gate"
 )
 
 // An Order is a request to an agent.
 type Order struct {
 	Verb Verb `json:"verb"`
 	// Name is that of a server or a role.
-	Name   string `json:"name,omitempty"`
-	Offset int64  `json:"offset,omitempty"`
-	Data   []byte `json:"-"`
+	Name   string      `json:"name,omitempty"`
+	Gate   server.Gate `json:"gate,omitempty"`
+	Offset int64       `json:"offset,omitempty"`
+	Data   []byte      `json:"-"`
 }
 
 // A Report is the state of a host after an order.
@@ -88,6 +92,8 @@ func (h *Host) Obey(ctx context.Context, o Order) (Report, error) {
 		err = h.startRole(ctx, o.Name)
 	case StopRole:
 		err = h.stopRole(o.Name)
+	case ShutGate, OpenGate:
+		err = h.setGate(ctx, o.Name, o.Gate, o.Verb == ShutGate)
 	default:
 		err = admin.RequestError(fmt.Sprintf("an agent has no verb %q", o.Verb))
 	}

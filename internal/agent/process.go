@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/shirou/gopsutil/v4/host"
 	"github.com/shirou/gopsutil/v4/process"
 
 	"github.com/sidingdb/siding/internal/grid/server"
@@ -72,6 +73,13 @@ func (d daemon) pid() int {
 		return 0
 	}
 	return pid
+}
+
+// predatesBoot reports whether the host has started again since the process last did.
+func (d daemon) predatesBoot(ctx context.Context) bool {
+	info, statErr := os.Stat(d.path(pidFile))
+	booted, err := host.BootTimeWithContext(ctx)
+	return statErr == nil && err == nil && info.ModTime().Unix() < int64(booted)
 }
 
 // running reports whether the process lives. It ends children that have lost it, such as one that

@@ -88,11 +88,10 @@ func checkFormat(ctx context.Context, dir string, start []byte) error {
 
 // sealSnapshot makes an upload a log that a server can start from.
 func sealSnapshot(dir string) error {
-	file, err := os.Open(filepath.Join(dir, baseFile))
-	if err != nil {
+	if err := syncFile(filepath.Join(dir, baseFile)); err != nil {
 		return err
 	}
-	return errors.Join(file.Sync(), file.Close(), renameio.WriteFile(filepath.Join(dir, manifestFile), []byte(manifestText), 0o600))
+	return renameio.WriteFile(filepath.Join(dir, manifestFile), []byte(manifestText), 0o600)
 }
 
 func (h *Host) swapFiles(name string) error {

@@ -20,14 +20,15 @@ const aofDir = "appendonlydir"
 func serverSettings() map[string]string {
 	return map[string]string{
 		"appendonly":  "yes",
-		"appendfsync": "everysec",
-		// The log is what a restart reads. The snapshot is a spare, so it is rare, and skipped at a stop.
-		"save":                "3600 1",
-		"shutdown-on-sigterm": "nosave",
+		"appendfsync": "no", // see syncLog
+		// The log is what a restart reads. The snapshot is a spare, so it is rare, skipped at a stop,
+		// and no reason to refuse writes when it fails.
+		"stop-writes-on-bgsave-error": "no",
+		"save":                        "3600 1",
+		"shutdown-on-sigterm":         "nosave",
 		// A load only adds data, so rewriting its log gains little. The default of 64 MB would fork
 		// and write everything again at each doubling from there.
 		"auto-aof-rewrite-min-size": "1gb",
-		"no-appendfsync-on-rewrite": "yes",
 		// A load outruns a replica for a while. Dropping it then would start a full copy, again and again.
 		"client-output-buffer-limit": "replica 1gb 0 0",
 		"repl-backlog-size":          "64mb",
@@ -35,6 +36,8 @@ func serverSettings() map[string]string {
 		"cluster-require-full-coverage": "no",
 		// The watchdog is faster than the vote, which is left to deal with dead hosts.
 		"cluster-node-timeout": "5000",
+		// For server.Gate. Other hosts are refused.
+		"enable-debug-command": "local",
 	}
 }
 
@@ -45,8 +48,8 @@ type gridServer struct {
 	conn   *server.Conn
 	log    *slog.Logger
 
-	memo     *memoFile
-	stopMemo func()
+	memo       *memoFile
+	stopChores func()
 	// logged is a replication offset up to which the server's log is known to be complete.
 	logged atomic.Int64
 	// seen is the server as it described itself just before it reached logged. It is zero until the
@@ -84,6 +87,8 @@ func (s *gridServer) probe(ctx context.Context) State {
 		info, err = s.conn.Fields(ctx, "INFO", "persistence", "replication")
 	}
 	switch {
+	case server.Code(err) == "BUSY": // A script that has written cannot be stopped in any other way.
+		return Silent
 	case server.IsReply(err) || errors.Is(err, syscall.ECONNREFUSED) || info["loading"] == "1":
 		return Starting
 	case err != nil:
@@ -98,7 +103,7 @@ func (s *gridServer) probe(ctx context.Context) State {
 func (s *gridServer) replaceable() bool { return s.hasSpare }
 
 func (s *gridServer) close() {
-	s.stopMemo()
+	s.stopChores()
 	s.conn.Close()
 }
 

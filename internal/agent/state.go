@@ -1,22 +1,17 @@
 package agent
 
 import (
-	"encoding/json"
-	"fmt"
-	"os"
 	"path/filepath"
 
-	"github.com/google/renameio/v2"
+	"github.com/sidingdb/siding/internal/statefile"
 )
 
-const (
-	stateFile   = "agent.json"
-	stateFormat = 1
-)
+func stateIn(dir string) statefile.File[state] {
+	return statefile.File[state]{Path: filepath.Join(dir, "agent.json"), Format: 1}
+}
 
 // state is what a host has been assigned. It is written before anything is started.
 type state struct {
-	Format  int          `json:"format"`
 	Servers []assignment `json:"servers"`
 	Roles   []string     `json:"roles,omitempty"`
 	Local   *localState  `json:"local,omitempty"`
@@ -35,29 +30,4 @@ type localState struct {
 	Replicas int    `json:"replicas"`
 	Port     int    `json:"port"`
 	Formed   bool   `json:"formed"`
-}
-
-func readState(dir string) (state, error) {
-	path := filepath.Join(dir, stateFile)
-	text, err := os.ReadFile(path)
-	if err != nil {
-		return state{}, err
-	}
-	var s state
-	if err := json.Unmarshal(text, &s); err != nil {
-		return state{}, fmt.Errorf("%s is damaged: %w", path, err)
-	}
-	if s.Format != stateFormat {
-		return state{}, fmt.Errorf("%s has format %d, and this version of Siding reads %d", path, s.Format, stateFormat)
-	}
-	return s, nil
-}
-
-func (s state) write(dir string) error {
-	s.Format = stateFormat
-	text, err := json.MarshalIndent(s, "", "  ")
-	if err != nil {
-		return err
-	}
-	return renameio.WriteFile(filepath.Join(dir, stateFile), append(text, '\n'), 0o600)
 }

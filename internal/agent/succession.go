@@ -19,9 +19,11 @@ const (
 type vacancy struct {
 	hasFiles  bool
 	migrating bool
-	logged    int64 // see gridServer
-	waited    time.Duration
-	replicas  []heir
+	// rebooted is whether its host has gone down with it, and taken the end of its log.
+	rebooted bool
+	logged   int64 // see gridServer
+	waited   time.Duration
+	replicas []heir
 }
 
 // migrating reports whether a move makes a primary's replicas unfit to succeed it. Those of older
@@ -74,7 +76,12 @@ func (v vacancy) decide() verdict {
 		}
 	}
 	switch {
-	case len(v.replicas) == 0, v.hasFiles && v.migrating:
+	case len(v.replicas) == 0:
+		return verdict{}
+	case v.hasFiles && v.migrating && v.rebooted && best != nil:
+		return verdict{wait: "its host went down while slots moved, so a replica has writes that its log lacks; " +
+			"the controller promotes that, or `siding grid failover --force` does"}
+	case v.hasFiles && v.migrating && (!v.rebooted || !silent):
 		return verdict{}
 	case draining && v.waited < drainGrace:
 		return verdict{wait: "a replica is reading its last writes"}

@@ -26,6 +26,8 @@ func TestSuccession(t *testing.T) {
 		"a replica of unknown age":         {vacancy{hasFiles: true, replicas: []heir{restarted}}, "restart"},
 		"everything was stopped":           {vacancy{hasFiles: true, replicas: []heir{stopped}}, "restart"},
 		"a slot is moving":                 {vacancy{hasFiles: true, migrating: true, replicas: []heir{current}}, "restart"},
+		"and its host has gone down":       {vacancy{hasFiles: true, migrating: true, rebooted: true, replicas: []heir{current}}, "wait"},
+		"and so has the replica's":         {vacancy{hasFiles: true, migrating: true, rebooted: true, replicas: []heir{restarted}}, "restart"},
 		"a replica is still reading":       {vacancy{hasFiles: true, replicas: []heir{reading}}, "wait"},
 		"but not for ever":                 {vacancy{hasFiles: true, waited: time.Second, replicas: []heir{reading}}, "promote reading"},
 		"a silent replica gets a moment":   {vacancy{hasFiles: true, replicas: []heir{silent}}, "wait"},

@@ -6,7 +6,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -23,18 +22,14 @@ import (
 	"github.com/sidingdb/siding/internal/agent"
 	"github.com/sidingdb/siding/internal/grid/plan"
 	"github.com/sidingdb/siding/internal/grid/server"
+	"github.com/sidingdb/siding/internal/statefile"
 )
 
-const (
-	manifestFile   = "backup.json"
-	manifestFormat = 1
-	// uploadChunk fits in a request to an agent.
-	uploadChunk = 2 << 20
-)
+// uploadChunk fits in a request to an agent.
+const uploadChunk = 2 << 20
 
 // A manifest is written last, so a directory that has one holds a whole backup.
 type manifest struct {
-	Format  int         `json:"format"`
 	Created time.Time   `json:"created"`
 	Files   []savedFile `json:"files"`
 }
@@ -44,14 +39,19 @@ type savedFile struct {
 	SHA256 string `json:"sha256"`
 }
 
+func manifestIn(dir string) statefile.File[manifest] {
+	return statefile.File[manifest]{Path: filepath.Join(dir, "backup.json"), Format: 1}
+}
+
 func readManifest(dir string) (manifest, error) {
-	var m manifest
-	path := filepath.Join(dir, manifestFile)
-	text, err := os.ReadFile(path)
-	if err != nil {
-		return m, refuse("%s holds no finished backup: %v", dir, err)
+	path := manifestIn(dir).Path
+	if _, err := os.Stat(path); err != nil {
+		return manifest{}, refuse("%s holds no finished backup: %v", dir, err)
 	}
-	if json.Unmarshal(text, &m) != nil || m.Format != manifestFormat {
+	m, err := manifestIn(dir).Read()
+	if _, unread := errors.AsType[*os.PathError](err); unread {
+		return m, refuse("%v", err)
+	} else if err != nil { // Its advice, to delete the file, would be the end of a backup.
 		return m, refuse("%s is damaged, or was written by another version of Siding", path)
 	}
 	for _, file := range m.Files {
@@ -143,7 +143,7 @@ func (r *run) download(ctx context.Context, addr string, to io.Writer) error {
 }
 
 func (r *run) seal(ctx context.Context) error {
-	m := manifest{Format: manifestFormat, Created: time.Now().UTC()}
+	m := manifest{Created: time.Now().UTC()}
 	for _, step := range r.steps {
 		if step.Action != plan.Save {
 			continue
@@ -154,11 +154,7 @@ func (r *run) seal(ctx context.Context) error {
 		}
 		m.Files = append(m.Files, savedFile{plan.File{Name: step.File, Slots: step.Slots}, sum})
 	}
-	text, err := json.MarshalIndent(m, "", "  ")
-	if err != nil {
-		return err
-	}
-	return renameio.WriteFile(filepath.Join(r.request.Dir, manifestFile), append(text, '\n'), 0o600)
+	return manifestIn(r.request.Dir).Write(m)
 }
 
 // eachChunk reads a file of the backup, passes its parts to use if that is set, and returns its checksum.

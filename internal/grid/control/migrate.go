@@ -4,10 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"math"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/sidingdb/siding/internal/clock"
@@ -21,9 +19,6 @@ const (
 	DefaultMaxKeyBytes = 64 << 20
 	// A MIGRATE carries up to so many keys or bytes.
 	batchKeys, batchBytes = 200, 2 << 20
-	// An atomic job carries about so many keys or bytes. Each forks the source, and its cut-over
-	// pauses writes for longer the larger it was.
-	jobKeys, jobBytes = 50_000, 256 << 20
 	// roundSlots are moved key by key between two looks at the whole cluster.
 	roundSlots = 8 * server.SlotWidth
 )
@@ -63,6 +58,12 @@ func (r *run) move(ctx context.Context, step plan.Step) error {
 			continue
 		}
 		from := owners[pending[0]]
+		// A job that a dead controller left may yet change what is pending.
+		if waited, err := r.awaitIdle(ctx, state.Groups[from].Primary); err != nil {
+			return err
+		} else if waited {
+			continue
+		}
 		pending = slices.DeleteFunc(pending, func(slot int) bool { return owners[slot] != from })
 		moved := func(n int) {
 			done += n
@@ -76,12 +77,9 @@ func (r *run) move(ctx context.Context, step plan.Step) error {
 
 func (r *run) moveSome(ctx context.Context, state plan.State, slots []int, from, to int, moved func(int)) error {
 	source, target := state.Groups[from], state.Groups[to]
-	fromAtomic, fromErr := hasAtomicMigration(ctx, r.conn(source.Primary.Addr))
-	toAtomic, toErr := hasAtomicMigration(ctx, r.conn(target.Primary.Addr))
-	if err := errors.Join(fromErr, toErr); err != nil {
+	if atomic, err := r.movesAtomically(ctx, source, target); err != nil {
 		return err
-	}
-	if fromAtomic && toAtomic {
+	} else if atomic {
 		return r.moveAtomically(ctx, state, slots, from, to)
 	}
 	for batch := range slices.Chunk(slots[:min(len(slots), roundSlots)], server.SlotWidth) {
@@ -118,8 +116,8 @@ func (r *run) finishOpen(ctx context.Context, state plan.State) error {
 	return r.inTransit(ctx, state, slices.Compact(slices.Sorted(slices.Values(groups))), cargo{Slots: state.Open}, func() (err error) {
 		for _, p := range passages {
 			if p.From == p.To {
-				err = p.Close(ctx, r.primaries(state))
-			} else {
+				err = r.closeSlots(ctx, state, p)
+			} else if err = p.redeliver(ctx); err == nil {
 				err = r.moveByKey(ctx, state, p, math.MaxInt64)
 			}
 			if err != nil {
@@ -135,7 +133,11 @@ func (r *run) reopen(ctx context.Context, state plan.State) error {
 	owners := state.Owners()
 	for _, open := range state.Open {
 		if _, to := state.Find(plan.Ref{ID: open.To}); to >= 0 && owners[open.Slot] >= 0 && to != owners[open.Slot] && state.Groups[to].Primary.Problem == "" {
-			if err := r.passage([]int{open.Slot}, state.Groups[owners[open.Slot]], state.Groups[to]).Open(ctx); err != nil {
+			p := r.passage([]int{open.Slot}, state.Groups[owners[open.Slot]], state.Groups[to])
+			if err := p.redeliver(ctx); err != nil {
+				return err
+			}
+			if err := p.Open(ctx); err != nil {
 				return err
 			}
 		}
@@ -156,7 +158,7 @@ func (r *run) primaries(state plan.State) []*server.Conn {
 func (r *run) moveByKey(ctx context.Context, state plan.State, move passage, limit int64) (err error) {
 	keys, sizes := make([][]string, len(move.Slots)), make([][]int64, len(move.Slots))
 	for i, slot := range move.Slots {
-		if keys[i], err = move.From.KeysIn(ctx, slot); err != nil {
+		if keys[i], err = move.From.KeysIn(ctx, slot, papersOf(slot).keys()...); err != nil {
 			return err
 		}
 		if sizes[i], err = keySizes(ctx, move.From, keys[i]); err != nil {
@@ -167,7 +169,7 @@ func (r *run) moveByKey(ctx context.Context, state plan.State, move passage, lim
 				"Make it smaller, or allow it with `siding grid resume --max-key-mb`", keys[i][k], slot/server.SlotWidth, (sizes[i][k]+1<<20-1)>>20)
 		}
 	}
-	if err := move.Open(ctx); err != nil {
+	if err := r.openSlots(ctx, move); err != nil {
 		return err
 	}
 	for i, slot := range move.Slots {
@@ -175,11 +177,11 @@ func (r *run) moveByKey(ctx context.Context, state plan.State, move passage, lim
 			return err
 		}
 		// Keys may have been made just before the slot was opened.
-		if err := move.Drain(ctx, slot, func(keys []string) error { return r.carry(ctx, move, slot, keys) }); err != nil {
+		if err := move.Drain(ctx, slot, func(keys []string) error { return r.carry(ctx, move, slot, keys) }, papersOf(slot).keys()...); err != nil {
 			return err
 		}
 	}
-	return move.Close(ctx, r.primaries(state))
+	return r.closeSlots(ctx, state, move)
 }
 
 func (r *run) send(ctx context.Context, move passage, slot int, keys []string, sizes []int64) error {
@@ -209,106 +211,4 @@ func (r *run) pace(ctx context.Context, keys int64) error {
 	}
 	r.paidUntil = time.Now().Add(time.Duration(keys) * time.Second / time.Duration(r.request.Rate))
 	return nil
-}
-
-func hasAtomicMigration(ctx context.Context, conn *server.Conn) (bool, error) {
-	reply, err := conn.Do(ctx, "COMMAND", "INFO", "cluster|migrateslots")
-	if err != nil {
-		return false, err
-	}
-	commands, err := reply.ToArray()
-	return len(commands) == 1 && !commands[0].IsNil(), err
-}
-
-// moveAtomically moves the first of the slots in one job. Its source lets go of them without waiting
-// for the target's replicas, so those must be up to date before it starts, and are waited for after.
-func (r *run) moveAtomically(ctx context.Context, state plan.State, slots []int, source, target int) error {
-	from, to := state.Groups[source].Primary, state.Groups[target].Primary
-	if waited, err := r.awaitIdle(ctx, from); waited || err != nil {
-		return err
-	}
-	counts, err := countKeys(ctx, r.conn(from.Addr), slots)
-	if err != nil {
-		return err
-	}
-	limit := min(jobKeys, jobBytes*max(from.Keys, 1)/max(from.Bytes, 1), int64(cmp.Or(r.request.Rate, jobKeys)))
-	var ranges []server.Range
-	var keys int64
-	for i, slot := range slots {
-		if keys >= max(limit, 1) && slot%server.SlotWidth == 0 {
-			break
-		}
-		ranges, keys = server.Extend(ranges, slot), keys+counts[i]
-	}
-	if err := r.pace(ctx, keys); err != nil {
-		return err
-	}
-	if err := r.awaitReplicated(ctx, state.Groups[target]); err != nil {
-		return err
-	}
-	return r.inTransit(ctx, state, []int{target}, cargo{Job: &arrival{To: to.Ref, Slot: slots[0]}}, func() error {
-		if err := r.runJob(ctx, ranges, from, to); err != nil {
-			return err
-		}
-		return r.awaitCopies(ctx, state.Groups[target])
-	})
-}
-
-func (r *run) runJob(ctx context.Context, ranges []server.Range, from, to plan.Server) error {
-	source := r.conn(from.Addr)
-	command := []string{"CLUSTER", "MIGRATESLOTS", "SLOTSRANGE"}
-	for _, part := range ranges {
-		command = append(command, strconv.Itoa(part.First), strconv.Itoa(part.Last))
-	}
-	if err := source.Run(ctx, append(command, "NODE", to.ID)...); err != nil {
-		return err
-	}
-	if _, err := r.awaitIdle(ctx, from); err != nil {
-		return err
-	}
-	jobs, err := migrations(ctx, source)
-	if err == nil && (len(jobs) == 0 || jobs[0].state != "success") {
-		return fmt.Errorf("the migration from %s to %s did not succeed: %s", from, to, cmp.Or(append(jobs, job{})[0].message, "see their logs"))
-	}
-	return err
-}
-
-// awaitIdle waits until a server has no atomic migration in progress, and reports whether it had.
-func (r *run) awaitIdle(ctx context.Context, s plan.Server) (waited bool, err error) {
-	if atomic, err := hasAtomicMigration(ctx, r.conn(s.Addr)); !atomic {
-		return false, err
-	}
-	for ; ; waited = true {
-		jobs, err := migrations(ctx, r.conn(s.Addr))
-		if err != nil || !slices.ContainsFunc(jobs, job.active) {
-			return waited, err
-		}
-		if !clock.Sleep(ctx, 10*time.Millisecond) {
-			return true, ctx.Err()
-		}
-	}
-}
-
-type job struct{ state, message, slots string }
-
-func (j job) active() bool {
-	return j.state != "success" && j.state != "failed" && j.state != "cancelled"
-}
-
-// migrations lists a server's jobs, newest first.
-func migrations(ctx context.Context, conn *server.Conn) ([]job, error) {
-	reply, err := conn.Do(ctx, "CLUSTER", "GETSLOTMIGRATIONS")
-	if err != nil {
-		return nil, err
-	}
-	entries, err := reply.ToArray()
-	jobs := make([]job, len(entries))
-	for i := range entries {
-		fields, err := entries[i].AsStrMap()
-		if err != nil {
-			return nil, err
-		}
-		jobs[i] = job{fields["state"], fields["message"], fields["slot_ranges"]}
-	}
-	return jobs, err
 }

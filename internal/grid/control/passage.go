@@ -2,18 +2,12 @@ package control
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/sidingdb/siding/internal/grid/plan"
 	"github.com/sidingdb/siding/internal/grid/server"
 )
-
-// keepFor is how long the values of keys that have left are kept for a target that has failed. It
-// outlasts a failover at the servers' default node time-out several times over.
-const keepFor = 2 * time.Minute
 
 // A passage is hash slots that move key by key, and the groups at its ends.
 type passage struct {
@@ -32,53 +26,69 @@ func (p passage) cargo() (c cargo) {
 	return c
 }
 
-// carry moves keys of one hash slot, and returns once the replicas of both ends know.
-func (r *run) carry(ctx context.Context, p passage, slot int, keys []string) error {
-	var parcels []server.Parcel
-	var err error
-	if len(p.target.Replicas) == 0 {
-		err = p.Send(ctx, keys)
-	} else {
-		parcels, err = p.SendKeeping(ctx, keys)
+// replicated reports whether either end can be succeeded, which is what papers are for.
+func (p passage) replicated() bool { return len(p.source.Replicas)+len(p.target.Replicas) > 0 }
+
+// openSlots first gives the slots their papers, since no key can be made in one that is migrating.
+func (r *run) openSlots(ctx context.Context, p passage) error {
+	if p.replicated() {
+		if err := issuePapers(ctx, p.Move); err != nil {
+			return err
+		}
 	}
-	if len(parcels) > 0 && r.awaitCopies(ctx, p.target) != nil {
-		// The step starts afresh, since the groups may have changed.
-		return errors.Join(fmt.Errorf("the replicas of %s did not confirm keys in time", p.target.Primary), err, r.secure(ctx, p, slot, parcels))
-	}
-	if err != nil {
+	if err := p.Open(ctx); err != nil {
 		return err
 	}
-	r.guard.departed.Store(&departure{from: p.source.Primary.ID, slot: slot, keys: keys})
-	if err = r.awaitCopies(ctx, p.source); err == nil {
-		r.guard.departed.Store(nil)
+	// The next keys to leave overwrite the papers of any that an earlier attempt has sent.
+	if err := r.awaitReplicated(ctx, p.target); err != nil {
+		return err
 	}
-	return err
+	return r.awaitCopies(ctx, p.source)
 }
 
-// secure waits until keys that have left their source are with the target's replicas, or until the
-// target has a successor, which then gets those that it lacks.
-func (r *run) secure(ctx context.Context, p passage, slot int, parcels []server.Parcel) error {
-	ctx, cancel := context.WithTimeout(ctx, keepFor)
-	defer cancel()
-	return server.Await(ctx, func() error {
-		state, err := r.observeWhole(ctx)
+// carry moves keys of one hash slot, and returns once the replicas of both ends know.
+func (r *run) carry(ctx context.Context, p passage, slot int, keys []string) error {
+	if !p.replicated() {
+		return p.Send(ctx, keys)
+	}
+	if err := papersOf(slot).send(ctx, p.Move, keys); err != nil {
+		return err
+	}
+	if err := r.awaitCopies(ctx, p.target); err != nil {
+		return err
+	}
+	return r.awaitCopies(ctx, p.source)
+}
+
+// redeliver gives a target the keys that it lacks because it took over while their source was away.
+func (p passage) redeliver(ctx context.Context) error {
+	if err := p.Import(ctx); err != nil {
+		return err
+	}
+	for _, slot := range p.Slots {
+		commands, err := papersOf(slot).delivery(ctx, p.From)
+		if err == nil && len(commands) > 0 {
+			err = p.To.Transact(ctx, commands)
+		}
 		if err != nil {
 			return err
 		}
-		to := state.Owners()[slot]
-		source := state.Groups[to]
-		if i := slices.IndexFunc(state.Open, func(open plan.OpenSlot) bool { return open.Slot == slot }); i >= 0 {
-			_, to = state.Find(plan.Ref{ID: state.Open[i].To})
-		}
-		if to < 0 || state.Groups[to].Primary.Problem != "" {
-			return fmt.Errorf("%s does not answer", p.target.Primary)
-		}
-		target := state.Groups[to]
-		if !target.Primary.Is(p.target.Primary.Ref) {
-			return r.passage(nil, source, target).Redeliver(ctx, slot, parcels)
-		}
-		return r.awaitReplicated(ctx, target)
-	})
+	}
+	return nil
+}
+
+// closeSlots removes the source's papers for good before the target's, or they would pass for undelivered.
+func (r *run) closeSlots(ctx context.Context, state plan.State, p passage) error {
+	if err := discardPapers(ctx, p.From, p.Slots); err != nil {
+		return err
+	}
+	if err := r.awaitCopies(ctx, p.source); err != nil {
+		return err
+	}
+	if err := p.Close(ctx, r.primaries(state)); err != nil {
+		return err
+	}
+	return discardPapers(ctx, p.To, p.Slots)
 }
 
 // awaitCopies waits until the replicas that were in sync have all that their primary has now.

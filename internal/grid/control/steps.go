@@ -333,8 +333,8 @@ func (r *run) promote(ctx context.Context, step plan.Step) error {
 		return refuse("slots are moving key by key, which a replica may not know of; wait for the move to end")
 	case primary.Problem == "":
 		err = heir.SwitchOver(ctx)
-	case step.Action == plan.Replace && len(state.Open) > 0:
-		err = r.takeOver(ctx, state, g, heir)
+	case step.Action == plan.Replace && (len(state.Open) > 0 || t.Job != nil):
+		err = r.takeOver(ctx, state, g, heir, t.Job)
 	case step.Action == plan.Replace:
 		err = heir.Replace(ctx)
 	default:

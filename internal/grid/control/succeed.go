@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/sidingdb/siding/internal/grid/plan"
 	"github.com/sidingdb/siding/internal/grid/server"
@@ -18,7 +17,8 @@ import (
 // that it has failed, which is what a vote requires too.
 func (r *run) replaceFailed(ctx context.Context, state plan.State, g int, heirs []plan.Server, job *arrival, log *slog.Logger) error {
 	primary := state.Groups[g].Primary
-	heir := r.conn(slices.MaxFunc(heirs, func(a, b plan.Server) int { return cmp.Compare(a.Offset, b.Offset) }).Addr)
+	best := furthest(heirs)
+	heir := r.conn(best.Addr)
 	view, err := heir.Nodes(ctx)
 	if err != nil {
 		return err
@@ -40,27 +40,30 @@ func (r *run) replaceFailed(ctx context.Context, state plan.State, g int, heirs 
 		return unfit("has no slots yet")
 	case !info.Streamed():
 		return unfit("has data of unknown age")
-	case job != nil && job.To.Is(primary.Ref) && (failed.Owns(job.Slot) || state.Owners()[job.Slot] == g):
-		if jobs, err := migrations(ctx, heir); err != nil {
-			return err
-		} else if len(jobs) == 0 || !jobs[0].brought(job.Slot) {
-			return unfit("lacks keys that have just been moved to it")
-		}
+	case job.hasReached(state, g, failed) && !slices.ContainsFunc(job.Copies, best.Is):
+		return unfit("may lack keys that have just been moved to it")
 	}
-	if err := r.takeOver(ctx, state, g, heir); err != nil {
+	if err := r.takeOver(ctx, state, g, heir, job); err != nil {
 		return err
 	}
 	log.Warn("promoted a replica in place of a primary that failed while slots were in transit", "primary", primary.Addr, "replica", heir.Addr)
 	return nil
 }
 
-func (j job) brought(firstSlot int) bool {
-	return j.state == "success" && strings.HasPrefix(j.slots, strconv.Itoa(firstSlot)+"-")
+func furthest(replicas []plan.Server) plan.Server {
+	return slices.MaxFunc(replicas, func(a, b plan.Server) int { return cmp.Compare(a.Offset, b.Offset) })
+}
+
+// hasReached reports whether the job's slots are those of group g, in the eyes of the cluster or of
+// the replica that knows its primary as given.
+func (job *arrival) hasReached(state plan.State, g int, primary server.Node) bool {
+	return job != nil && job.To.ID == primary.ID && (primary.Owns(job.Slots[0].First) || state.Owners()[job.Slots[0].First] == g)
 }
 
 // takeOver makes a replica the primary of group g, and in the same transaction tells it which slots
-// are half moved and which keys have left. So no client finds such a key missing, or an old copy of it.
-func (r *run) takeOver(ctx context.Context, state plan.State, g int, heir *server.Conn) error {
+// are half moved and which keys have come or left. So no client finds such a key missing, or an old
+// copy of it.
+func (r *run) takeOver(ctx context.Context, state plan.State, g int, heir *server.Conn, job *arrival) error {
 	r.guard.promoting.Lock()
 	defer r.guard.promoting.Unlock()
 	view, err := heir.Nodes(ctx)
@@ -68,54 +71,88 @@ func (r *run) takeOver(ctx context.Context, state plan.State, g int, heir *serve
 		return err
 	}
 	old, _ := view.ByID(view.Myself().PrimaryID)
-	commands := [][]string{{"CLUSTER", "FAILOVER", "TAKEOVER"}}
+	var marks, repairs [][]string
 	leaving := map[string][]int{} // by their target's address
 	owners := state.Owners()
 	for _, open := range state.Open {
+		var more [][]string
 		slot, from := strconv.Itoa(open.Slot), owners[open.Slot]
 		switch _, to := state.Find(plan.Ref{ID: open.To}); {
 		case from == to || from < 0 || to < 0:
 		case to == g && !old.Owns(open.Slot):
-			commands = append(commands, []string{"CLUSTER", "SETSLOT", slot, "IMPORTING", state.Groups[from].Primary.ID})
+			if keeper, found := keeperIn(state.Groups[from]); found {
+				more, err = papersOf(open.Slot).delivery(ctx, r.conn(keeper.Addr))
+			}
+			marks = append(marks, []string{"CLUSTER", "SETSLOT", slot, "IMPORTING", state.Groups[from].Primary.ID})
 		case from == g && old.Owns(open.Slot):
 			target := state.Groups[to].Primary
 			if target.Problem == "" {
 				leaving[target.Addr] = append(leaving[target.Addr], open.Slot)
-				keys, err := alreadyMoved(ctx, open.Slot, heir, r.conn(target.Addr))
-				if err != nil {
-					return err
-				}
-				// One that a client has deleted at the target is known only from here.
-				if last := r.guard.departed.Load(); last != nil && last.from == old.ID && last.slot == open.Slot {
-					keys = append(keys, last.keys...)
-				}
-				for _, key := range keys { // a replica would refuse to queue a plain DEL
-					commands = append(commands, []string{"EVAL", "return redis.call('DEL', ARGV[1])", "0", key})
-				}
+				more, err = papersOf(open.Slot).departures(ctx, heir, r.conn(target.Addr))
 			}
-			commands = append(commands, []string{"CLUSTER", "SETSLOT", slot, "MIGRATING", target.ID})
+			marks = append(marks, []string{"CLUSTER", "SETSLOT", slot, "MIGRATING", target.ID})
 		}
+		if err != nil {
+			return err
+		}
+		repairs = append(repairs, more...)
 	}
-	if _, err := heir.Transact(ctx, commands); err != nil {
+	promotion := slices.Concat(claims(state.Groups[g], old, view), [][]string{{"CLUSTER", "FAILOVER", "TAKEOVER"}}, marks)
+	if err := promoteAndRepair(ctx, heir, promotion, repairs); err != nil {
 		return err
 	}
 	for addr, slots := range leaving {
 		err = errors.Join(err, server.Move{Slots: slots, From: heir, To: r.conn(addr)}.Inherit(ctx))
 	}
+	if job == nil || job.To.ID != old.ID || job.hasReached(state, g, old) {
+		return err
+	}
+	// The old primary may have claimed the job's slots unheard, with an epoch that would win on its return.
+	if _, from := state.Find(job.From); from >= 0 && state.Groups[from].Primary.Problem == "" {
+		source := r.conn(state.Groups[from].Primary.Addr) // Its first bid may only draw level.
+		err = errors.Join(err, server.Outbid(ctx, heir, source, heir, source))
+	}
 	return err
 }
 
-// alreadyMoved lists the keys of a hash slot whose leaving a source's replica has not heard of.
-// Clients may have changed them at the target since.
-func alreadyMoved(ctx context.Context, slot int, replica, target *server.Conn) ([]string, error) {
-	arrived, err := target.KeysIn(ctx, slot)
-	if err != nil {
-		return nil, err
+// promoteAndRepair runs both in one transaction, though other groups may be down.
+func promoteAndRepair(ctx context.Context, heir *server.Conn, promotion, repairs [][]string) error {
+	const coverage = "cluster-require-full-coverage"
+	usual, err := heir.Strings(ctx, "CONFIG", "GET", coverage)
+	if err != nil || len(usual) != 2 {
+		return cmp.Or(err, fmt.Errorf("%s does not know %s", heir.Addr, coverage))
 	}
-	slices.Sort(arrived)
-	keys, err := replica.KeysIn(ctx, slot)
-	return slices.DeleteFunc(keys, func(key string) bool {
-		_, both := slices.BinarySearch(arrived, key)
-		return !both
-	}), err
+	err = heir.Transact(ctx, withSetting(coverage, "no", usual[1], slices.Concat(promotion, repairs)))
+	if err == nil || len(repairs) == 0 || heir.IsPrimary(ctx) != nil || heir.Serving(ctx) == nil {
+		return err
+	}
+	// A server that has just been in a minority, as before a forced failover, serves nobody for some seconds.
+	return server.Await(ctx, func() error { return heir.Transact(ctx, repairs) })
+}
+
+// claims returns the commands that give a replica the slots which its primary gained without its
+// hearing of it. It has their keys, and would drop them on its promotion.
+func claims(group plan.Group, old server.Node, view server.Nodes) (commands [][]string) {
+	for slot := range server.Each(group.Slots) {
+		if old.Owns(slot) {
+			continue
+		}
+		if _, taken := view.Find(func(n server.Node) bool { return n.Owns(slot) }); taken {
+			commands = append(commands, []string{"CLUSTER", "DELSLOTS", strconv.Itoa(slot)})
+		}
+		commands = append(commands, []string{"CLUSTER", "ADDSLOTS", strconv.Itoa(slot)})
+	}
+	return commands
+}
+
+// keeperIn returns the server of a group that has its latest papers.
+func keeperIn(group plan.Group) (keeper plan.Server, found bool) {
+	answering := slices.DeleteFunc(group.Members(), func(s plan.Server) bool { return s.Problem != "" })
+	switch {
+	case len(answering) == 0:
+		return keeper, false
+	case group.Primary.Problem == "":
+		return group.Primary, true
+	}
+	return furthest(answering), true
 }

@@ -3,16 +3,15 @@ package control
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/sidingdb/siding/internal/clock"
 	"github.com/sidingdb/siding/internal/coord"
 	"github.com/sidingdb/siding/internal/grid/plan"
+	"github.com/sidingdb/siding/internal/grid/server"
 )
 
 // guardInterval is the most that a held replica's promotion comes later than a vote would.
@@ -24,8 +23,6 @@ const guardInterval = time.Second
 type transit struct {
 	// Held lists the replicas that may have been given noFailover, and did not have it before.
 	Held []plan.Ref `json:"held"`
-	// Prompt lists likewise the primaries with promptLog.
-	Prompt []plan.Ref `json:"prompt,omitempty"`
 	cargo
 }
 
@@ -33,14 +30,17 @@ type transit struct {
 type cargo struct {
 	// Slots are those that move key by key. Only the primaries at their ends know, and both may be lost.
 	Slots []plan.OpenSlot `json:"slots,omitempty"`
-	// Job is set until the replicas of an atomic migration's target are known to have its keys.
+	// Job is set until an atomic migration has ended, and its target's replicas know how.
 	Job *arrival `json:"job,omitempty"`
 }
 
-// An arrival names an atomic migration by its target and its first hash slot.
+// An arrival is an atomic migration.
 type arrival struct {
-	To   plan.Ref `json:"to"`
-	Slot int      `json:"hash_slot"`
+	From  plan.Ref       `json:"from"`
+	To    plan.Ref       `json:"to"`
+	Slots []server.Range `json:"hash_slots"`
+	// Copies are the target's replicas that have all of the job before the slots change hands.
+	Copies []plan.Ref `json:"copies"`
 }
 
 // A guard keeps the transit of one grid, for as long as its controller has the lease.
@@ -51,15 +51,6 @@ type guard struct {
 	changing sync.Mutex
 	// promoting is held while a successor is told of half-moved slots, which must not move on meanwhile.
 	promoting sync.Mutex
-	// departed is the latest MIGRATE, for as long as the source's replicas may not have heard of it.
-	departed atomic.Pointer[departure]
-}
-
-// A departure is keys of one hash slot that have left a primary.
-type departure struct {
-	from string // its ID
-	slot int
-	keys []string
 }
 
 // inTransit calls move while the replicas of the groups are held back. If that fails they stay so,
@@ -76,26 +67,22 @@ func (r *run) inTransit(ctx context.Context, state plan.State, groups []int, loa
 	if err := r.awaitArrival(ctx, state, t.Job); err != nil {
 		return err
 	}
-	var replicas, primaries []plan.Server
+	var replicas []plan.Server
 	for _, g := range groups {
 		replicas = append(replicas, state.Groups[g].Replicas...)
-		if primary := state.Groups[g].Primary; primary.Agent != "" {
-			primaries = append(primaries, primary)
-		}
 	}
-	holding, holdErr := r.lacking(ctx, noFailover, replicas, t.Held)
-	prompting, promptErr := r.lacking(ctx, promptLog, primaries, t.Prompt)
-	if err := errors.Join(holdErr, promptErr); err != nil {
+	holding, err := r.holdable(ctx, replicas, t.Held)
+	if err != nil {
 		return err
 	}
-	if len(holding)+len(prompting) == 0 && version == 0 {
+	t = transit{Held: union(t.Held, holding), cargo: load}
+	if len(replicas) == 0 && version == 0 {
 		return move()
 	}
-	t = transit{Held: union(t.Held, holding), Prompt: union(t.Prompt, prompting), cargo: load}
 	if version, err = coord.Write(ctx, r.guard.session, r.guard.key, t, version); err != nil {
 		return err
 	}
-	if err := errors.Join(r.impose(ctx, noFailover, holding), r.impose(ctx, promptLog, prompting)); err != nil {
+	if err := r.hold(ctx, holding); err != nil {
 		return err
 	}
 	if err := move(); err != nil {
@@ -108,42 +95,18 @@ func union(old, added []plan.Ref) []plan.Ref {
 	return append(slices.DeleteFunc(old, func(ref plan.Ref) bool { return slices.ContainsFunc(added, ref.Is) }), added...)
 }
 
-// awaitArrival waits until a job that was left behind has ended, and its target's replicas have its keys.
-func (r *run) awaitArrival(ctx context.Context, state plan.State, job *arrival) error {
-	if job == nil {
-		return nil
-	}
-	_, g := state.Find(job.To)
-	if g < 0 {
-		return nil
-	}
-	group := state.Groups[g]
-	if len(group.Replicas) == 0 {
-		return nil
-	}
-	if group.Primary.Problem != "" {
-		return fmt.Errorf("%s, which was taking slots, does not answer", group.Primary)
-	}
-	if _, err := r.awaitIdle(ctx, group.Primary); err != nil {
-		return err
-	}
-	return r.awaitCopies(ctx, group)
-}
-
-// release gives the servers their usual settings back. One that does not answer stays on record.
+// release lets the held replicas go. One that does not answer stays on record.
 func (r *run) release(ctx context.Context, state plan.State, t transit, version int64) error {
-	r.guard.departed.Store(nil)
-	held, holdErr := r.lift(ctx, state, noFailover, t.Held)
-	prompt, promptErr := r.lift(ctx, state, promptLog, t.Prompt)
-	switch err, left := errors.Join(holdErr, promptErr), len(held)+len(prompt); {
+	held, err := r.letGo(ctx, state, t.Held)
+	switch {
 	case err != nil:
 		return err
-	case left == 0:
+	case len(held) == 0:
 		return r.guard.session.Delete(ctx, r.guard.key)
-	case t.Job == nil && len(t.Slots) == 0 && left == len(t.Held)+len(t.Prompt):
+	case t.Job == nil && len(t.Slots) == 0 && len(held) == len(t.Held):
 		return nil
 	}
-	_, err := coord.Write(ctx, r.guard.session, r.guard.key, transit{Held: held, Prompt: prompt}, version)
+	_, err = coord.Write(ctx, r.guard.session, r.guard.key, transit{Held: held}, version)
 	return err
 }
 

@@ -108,7 +108,7 @@ func (c *crossing) mourn(g int) (heir *stack.Server) {
 		}
 		return err
 	}))
-	if setting, err := heir.Strings(c.ctx, "CONFIG", "GET", noFailover.name); !slices.Contains(setting, "yes") {
+	if setting, err := heir.Strings(c.ctx, "CONFIG", "GET", noFailover); !slices.Contains(setting, "yes") {
 		c.Fatalf("the replica may stand for election: %v, %v", setting, err)
 	}
 	return heir
@@ -118,7 +118,7 @@ func (c *crossing) mourn(g int) (heir *stack.Server) {
 func (c *crossing) begin(then func(passage)) {
 	p, died := c.step.passage([]int{0}, c.state.Groups[0], c.state.Groups[1]), errors.New("died")
 	if err := c.step.inTransit(c.ctx, c.state, []int{0, 1}, p.cargo(), func() error {
-		c.must(p.Open(c.ctx))
+		c.must(c.step.openSlots(c.ctx, p))
 		then(p)
 		return died
 	}); !errors.Is(err, died) {
@@ -141,7 +141,7 @@ func (c *crossing) finish(target *stack.Server) {
 		})
 	}))
 	for _, group := range c.state.Groups {
-		if setting, err := c.server(group.Replicas[0]).Strings(c.ctx, "CONFIG", "GET", noFailover.name); !slices.Contains(setting, "no") {
+		if setting, err := c.server(group.Replicas[0]).Strings(c.ctx, "CONFIG", "GET", noFailover); !slices.Contains(setting, "no") {
 			c.Errorf("%s is still held: %v, %v", group.Replicas[0], setting, err)
 		}
 	}
@@ -155,7 +155,7 @@ func TestSourceLostInMidMove(t *testing.T) {
 		c.count(2)
 		c.must(c.step.awaitCopies(c.ctx, p.source))
 		c.cutOff(0)
-		c.must(p.Send(c.ctx, c.keys[3:]))
+		c.must(papersOf(0).send(c.ctx, p.Move, c.keys[3:]))
 		c.count(3)
 	})
 	heir := c.lose(0)
@@ -180,38 +180,97 @@ func TestAKeyDeletedAtTheTargetDoesNotComeBack(t *testing.T) {
 	c := newCrossing(t)
 	c.begin(func(p passage) {
 		c.cutOff(0)
-		if c.step.carry(c.ctx, p, 0, c.keys[:2]) == nil {
-			t.Fatal("the source's replica was taken to know")
-		}
+		c.must(papersOf(0).send(c.ctx, p.Move, c.keys[:2]))
 		_, err := c.client().Command(c.ctx, 0, "DEL", c.keys[0])
 		c.must(err)
 	})
 	heir := c.lose(0)
-	c.must(server.Await(c.ctx, func() error { return errors.Join(c.step.tend(c.ctx, c.log), heir.IsPrimary(c.ctx)) }))
-	left, err := heir.KeysIn(c.ctx, 0)
+	c.startController()
+	c.must(server.Await(c.ctx, func() error { return heir.IsPrimary(c.ctx) }))
+	left, err := heir.KeysIn(c.ctx, 0, papersOf(0).keys()...)
 	if slices.Sort(left); !slices.Equal(left, c.keys[2:]) {
 		t.Errorf("the heir has %q, %v", left, err)
 	}
 }
 
-// Both ends may well be on one host. Then no server is left that knows of the move.
+// Both ends may well be on one host, with the controller. Then nobody is left that knows of the move.
 func TestBothEndsLostInMidMove(t *testing.T) {
 	t.Parallel()
-	c := newCrossingAmong(t, 5)
+	for behind, name := range []string{"the source's replica is behind", "the target's replica is behind"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := newCrossingAmong(t, 5)
+			c.begin(func(p passage) {
+				c.must(c.step.carry(c.ctx, p, 0, c.keys[4:]))
+				c.cutOff(behind)
+				c.must(papersOf(0).send(c.ctx, p.Move, c.keys[:2]))
+				c.must(c.step.awaitCopies(c.ctx, c.state.Groups[1-behind]))
+			})
+			c.kill(0)
+			c.kill(1)
+			source, target := c.mourn(0), c.mourn(1)
+			c.startController()
+			c.must(server.Await(c.ctx, func() error { return errors.Join(source.IsPrimary(c.ctx), target.IsPrimary(c.ctx)) }))
+			c.count(2)
+			if left, err := source.KeysIn(c.ctx, 0, papersOf(0).keys()...); len(left) != 2 {
+				t.Errorf("the source has %q, %v", left, err)
+			}
+		})
+	}
+}
+
+func TestForcedFailoverInMidMoveWithoutAMajority(t *testing.T) {
+	t.Parallel()
+	c := newCrossingAmong(t, 2)
 	c.begin(func(p passage) {
-		c.must(c.step.carry(c.ctx, p, 0, c.keys[:2]))
-		c.cutOff(0)
-		c.must(p.Send(c.ctx, c.keys[2:4]))
-		c.must(c.step.awaitCopies(c.ctx, p.target))
+		c.cutOff(1)
+		c.must(papersOf(0).send(c.ctx, p.Move, c.keys[:2]))
 	})
-	c.kill(0)
 	c.kill(1)
-	source, target := c.mourn(0), c.mourn(1)
+	source, heir := c.server(c.state.Groups[0].Primary), c.server(c.state.Groups[1].Replicas[0])
+	for _, s := range []*stack.Server{source, heir} {
+		c.must(s.Run(c.ctx, "CONFIG", "SET", "cluster-node-timeout", "2000"))
+	}
+	stacktest.Await(t, "the loss of the majority", func() bool {
+		a, _ := source.Fields(c.ctx, "CLUSTER", "INFO")
+		b, _ := heir.Fields(c.ctx, "CLUSTER", "INFO")
+		return a["cluster_state"] == "fail" && b["cluster_state"] == "fail"
+	})
 	c.startController()
-	c.must(server.Await(c.ctx, func() error { return errors.Join(source.IsPrimary(c.ctx), target.IsPrimary(c.ctx)) }))
-	c.count(2)
-	if left, err := source.KeysIn(c.ctx, 0); len(left) != 2 {
-		t.Errorf("the source has %q, %v", left, err)
+	c.operate(plan.Request{Kind: plan.Failover, Server: c.state.Groups[1].Primary.Addr, Force: true})
+	if keys, err := heir.KeysIn(c.ctx, 0, papersOf(0).receipt); len(keys) != 2 {
+		t.Fatalf("the heir has %q, %v", keys, err)
+	}
+}
+
+func TestPapersBringBackNoKeyThatAClientHasDeleted(t *testing.T) {
+	t.Parallel()
+	c := newCrossing(t)
+	c.begin(func(p passage) {
+		client := c.client()
+		remove := func(key string) {
+			t.Helper()
+			_, err := client.Command(c.ctx, 0, "DEL", key)
+			c.must(errors.Join(err, p.redeliver(c.ctx)))
+			if n, err := client.Command(c.ctx, 0, "EXISTS", key); err != nil || n.Int() != 0 {
+				t.Fatalf("%s has come back: %v", key, err)
+			}
+		}
+		c.must(c.step.carry(c.ctx, p, 0, c.keys[1:3]))
+		remove(c.keys[1])
+
+		astray := p.Move
+		astray.To = server.NewConn(stacktest.Addr(t), server.Auth{})
+		if papersOf(0).send(c.ctx, astray, c.keys[3:]) == nil {
+			t.Fatal("keys were sent to nobody")
+		}
+		remove(c.keys[3])
+	})
+	c.startController()
+	c.finish(c.server(c.state.Groups[1].Primary))
+	groups := c.shape("").Groups
+	if keys := groups[0].Primary.Keys + groups[1].Primary.Keys + groups[2].Primary.Keys; keys != 4 {
+		t.Errorf("the grid has %d keys, papers included", keys)
 	}
 }
 
@@ -237,46 +296,22 @@ func TestASwitchOverDoesNotSlipIntoAMove(t *testing.T) {
 	}
 }
 
-func TestWatchedPrimariesLogPromptlyInTransit(t *testing.T) {
-	t.Parallel()
-	r := onAgents(t, 1)
-	r.create(1, 0)
-	state := r.shape("").State
-	r.stop()
-	step := r.manualRun()
-	has := func(want string) error {
-		setting, err := step.conn(state.Groups[0].Primary.Addr).Strings(r.ctx, "CONFIG", "GET", "appendfsync")
-		if !slices.Contains(setting, want) {
-			t.Errorf("the setting is %q, want %s", setting, want)
-		}
-		return err
-	}
-	r.must(step.inTransit(r.ctx, state, []int{0}, cargo{}, func() error { return has("no") }))
-	r.must(has("everysec"))
-}
-
 func TestTargetLostBeforeItsReplicaHasTheKeys(t *testing.T) {
 	t.Parallel()
 	c := newCrossing(t)
-	var heir *stack.Server
 	c.begin(func(p passage) {
 		c.must(c.step.carry(c.ctx, p, 0, c.keys[4:]))
 		c.cutOff(1)
-		carried := make(chan error, 1)
-		go func() { carried <- c.step.carry(c.ctx, p, 0, c.keys[:3]) }()
-		c.must(server.Await(c.ctx, func() error {
-			left, err := c.server(p.source.Primary).KeysIn(c.ctx, 0)
-			if len(left) > 1 {
-				return fmt.Errorf("the source still has %q", left)
-			}
-			return err
-		}))
-		heir = c.lose(1)
-		c.startController()
-		if err := <-carried; err == nil {
+		if c.step.carry(c.ctx, p, 0, c.keys[:3]) == nil {
 			t.Fatal("the keys were taken for replicated")
 		}
 	})
+	heir := c.lose(1)
+	c.startController()
+	c.must(server.Await(c.ctx, func() error { return heir.IsPrimary(c.ctx) }))
+	if keys, err := heir.KeysIn(c.ctx, 0, papersOf(0).receipt); len(keys) != 5 {
+		t.Fatalf("the heir has taken over with %q, %v", keys, err)
+	}
 	// Until the old target is back the slot stays half moved, and is served.
 	c.step.progress = func(int64, int64) {}
 	err := c.step.move(c.ctx, plan.Step{Slots: []server.Range{{Last: 15}}, To: c.state.Groups[1].Primary.Ref})
@@ -309,42 +344,5 @@ func TestNothingMovesToAGroupWhoseReplicasAreOutOfAction(t *testing.T) {
 	err := c.step.move(c.ctx, plan.Step{Slots: []server.Range{{Last: 15}}, To: c.state.Groups[1].Primary.Ref})
 	if left, _ := c.server(c.state.Groups[0].Primary).KeysIn(c.ctx, 0); err == nil || !strings.Contains(err.Error(), "one copy") || len(left) != len(c.keys) {
 		t.Fatalf("got %v, and the source has %q", err, left)
-	}
-}
-
-// The slots go in whatever way the servers have, as if the replica had stopped just after the check.
-func TestAReplicaIsPromotedOnlyWithTheSlotsThatHaveArrived(t *testing.T) {
-	t.Parallel()
-	for _, behind := range []bool{false, true} {
-		t.Run(fmt.Sprint("behind ", behind), func(t *testing.T) {
-			t.Parallel()
-			c := newCrossing(t)
-			from, to := c.state.Groups[0].Primary, c.state.Groups[1].Primary
-			atomic, err := hasAtomicMigration(c.ctx, c.step.conn(from.Addr))
-			c.must(err)
-			_ = c.step.inTransit(c.ctx, c.state, []int{1}, cargo{Job: &arrival{To: to.Ref}}, func() error {
-				if behind {
-					c.cutOff(1)
-				}
-				if atomic {
-					c.must(c.step.runJob(c.ctx, []server.Range{{Last: 15}}, from, to))
-				} else {
-					c.must(c.grid.MoveSlot(c.ctx, 0, c.server(to)))
-				}
-				if !behind {
-					c.must(c.step.awaitCopies(c.ctx, c.state.Groups[1]))
-				}
-				return errors.New("the controller died")
-			})
-			heir := c.lose(1)
-			// Without atomic migration a replica has no word of a job, and so is never taken for fit.
-			fit, err := atomic && !behind, c.step.tend(c.ctx, c.log)
-			if promoted := heir.IsPrimary(c.ctx) == nil; promoted != fit || (err == nil) != fit {
-				t.Fatalf("promoted: %t, after %v", promoted, err)
-			}
-			if fit {
-				c.count(2)
-			}
-		})
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -24,6 +25,8 @@ type Auth struct {
 type Conn struct {
 	Addr string
 	auth Auth
+	// from is the address to connect from, or nil for any.
+	from net.Addr
 
 	mu     sync.Mutex
 	client valkey.Client // nil until a dial has succeeded
@@ -31,6 +34,15 @@ type Conn struct {
 
 // NewConn returns a Conn for the server at addr.
 func NewConn(addr string, auth Auth) *Conn { return &Conn{Addr: addr, auth: auth} }
+
+// NewLocalConn returns a Conn that a server on this host takes for local, whichever address it binds.
+func NewLocalConn(addr string, auth Auth) *Conn {
+	from := &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}
+	if strings.HasPrefix(addr, "[") {
+		from.IP = net.IPv6loopback
+	}
+	return &Conn{Addr: addr, auth: auth, from: from}
+}
 
 // Close drops the connection. The Conn remains usable.
 func (c *Conn) Close() {
@@ -77,6 +89,31 @@ func (c *Conn) Pipeline(ctx context.Context, commands [][]string) ([]valkey.Valk
 func IsReply(err error) bool {
 	_, is := errors.AsType[*valkey.ValkeyError](err)
 	return is
+}
+
+// Code returns the first word of an error that is a server's answer, and "" for any other.
+func Code(err error) string {
+	reply, is := errors.AsType[*valkey.ValkeyError](err)
+	if !is {
+		return ""
+	}
+	code, _, _ := strings.Cut(reply.Error(), " ")
+	return code
+}
+
+// Transact runs commands with no other client's between them, and returns the first error.
+func (c *Conn) Transact(ctx context.Context, commands [][]string) error {
+	queued, err := c.Pipeline(ctx, slices.Concat([][]string{{"MULTI"}}, commands, [][]string{{"EXEC"}}))
+	if err != nil {
+		return err
+	}
+	replies, err := queued[len(queued)-1].ToArray()
+	for i := range replies {
+		if err := replies[i].Error(); err != nil && !valkey.IsValkeyNil(err) {
+			return fmt.Errorf("%s on %s: %w", commandName(commands[i]), c.Addr, err)
+		}
+	}
+	return err
 }
 
 // Run sends one command and discards its reply.
@@ -148,7 +185,7 @@ func (c *Conn) connect(ctx context.Context) (valkey.Client, error) {
 		ForceSingleClient: true, DisableCache: true, DisableRetry: true, AlwaysRESP2: true,
 		ClientSetInfo: valkey.DisableClientSetInfo, PipelineMultiplex: -1,
 		RingScaleEachConn: 4, ReadBufferEachConn: 16 << 10, WriteBufferEachConn: 16 << 10,
-		ConnWriteTimeout: patience,
+		ConnWriteTimeout: patience, Dialer: net.Dialer{LocalAddr: c.from},
 		DialCtxFn: func(dialCtx context.Context, addr string, dialer *net.Dialer, config *tls.Config) (net.Conn, error) {
 			dialing.Lock()
 			defer dialing.Unlock()

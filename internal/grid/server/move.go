@@ -10,8 +10,8 @@ import (
 	"time"
 )
 
-// migrateTimeout is how long MIGRATE waits for the target at any one step.
-const migrateTimeout = 30 * time.Second
+// MigrateTimeout is how long MIGRATE waits for the target at any one step.
+const MigrateTimeout = 30 * time.Second
 
 // Move carries hash slots between two primaries, key by key. Every step may be repeated. Servers
 // write their configuration to disk after each batch of changes, so several at once go much faster.
@@ -23,11 +23,14 @@ type Move struct {
 // Open marks the slots as importing and then as migrating, so that no client is sent to a server
 // that would send it back.
 func (m Move) Open(ctx context.Context) error {
-	if err := m.mark(ctx, m.To, "IMPORTING", m.From); err != nil {
+	if err := m.Import(ctx); err != nil {
 		return err
 	}
 	return m.mark(ctx, m.From, "MIGRATING", m.To)
 }
+
+// Import is the first half of Open.
+func (m Move) Import(ctx context.Context) error { return m.mark(ctx, m.To, "IMPORTING", m.From) }
 
 // Inherit tells the target that the source has succeeded the one that opened the slots. A server
 // ignores gossip about slots that it is importing, and so would go on naming the failed one.
@@ -35,43 +38,38 @@ func (m Move) Inherit(ctx context.Context) error {
 	if err := Await(ctx, func() error { return m.mark(ctx, m.To, "NODE", m.From) }); err != nil {
 		return err
 	}
-	return m.mark(ctx, m.To, "IMPORTING", m.From)
+	return m.Import(ctx)
 }
 
 // KeysIn lists the keys that the server has in a hash slot, whether or not it owns it.
-func (c *Conn) KeysIn(ctx context.Context, slot int) ([]string, error) {
-	return c.Strings(ctx, "CLUSTER", "GETKEYSINSLOT", strconv.Itoa(slot), strconv.Itoa(math.MaxInt32))
+func (c *Conn) KeysIn(ctx context.Context, slot int, except ...string) ([]string, error) {
+	keys, err := c.Strings(ctx, "CLUSTER", "GETKEYSINSLOT", strconv.Itoa(slot), strconv.Itoa(math.MaxInt32))
+	return slices.DeleteFunc(keys, func(key string) bool { return slices.Contains(except, key) }), err
 }
 
 // Send moves keys of one hash slot. A key that both sides have is left from an attempt whose reply
 // was lost, and clients have only seen the source's copy since, so that one wins.
 func (m Move) Send(ctx context.Context, keys []string) error {
-	command, err := m.migrate(keys)
-	if err != nil {
-		return err
-	}
-	return m.From.Run(ctx, command...)
+	return m.From.Run(ctx, m.Migrate(keys, MigrateTimeout)...)
 }
 
-func (m Move) migrate(keys []string) ([]string, error) {
-	host, port, err := net.SplitHostPort(m.To.Addr)
-	if err != nil {
-		return nil, err
-	}
-	args := []string{"MIGRATE", host, port, "", "0", strconv.FormatInt(migrateTimeout.Milliseconds(), 10), "REPLACE"}
+// Migrate returns the command that sends keys to the target.
+func (m Move) Migrate(keys []string, timeout time.Duration, options ...string) []string {
+	host, port, _ := net.SplitHostPort(m.To.Addr) // the server refuses an empty one
+	args := append([]string{"MIGRATE", host, port, "", "0", strconv.FormatInt(timeout.Milliseconds(), 10), "REPLACE"}, options...)
 	switch auth := m.To.auth; {
 	case auth.Username != "":
 		args = append(args, "AUTH2", auth.Username, auth.Password)
 	case auth.Password != "":
 		args = append(args, "AUTH", auth.Password)
 	}
-	return append(append(args, "KEYS"), keys...), nil
+	return append(append(args, "KEYS"), keys...)
 }
 
-// Drain calls send for whatever is left of a hash slot.
-func (m Move) Drain(ctx context.Context, slot int, send func(keys []string) error) error {
+// Drain calls send for whatever is left of a hash slot, but for the keys that are to stay.
+func (m Move) Drain(ctx context.Context, slot int, send func(keys []string) error, staying ...string) error {
 	for {
-		keys, err := m.From.KeysIn(ctx, slot)
+		keys, err := m.From.KeysIn(ctx, slot, staying...)
 		if err != nil || len(keys) == 0 {
 			return err
 		}
@@ -101,6 +99,20 @@ func (m Move) Close(ctx context.Context, primaries []*Conn) error {
 				return err
 			}
 		}
+	}
+	return nil
+}
+
+// Outbid gives each server in turn the cluster's highest epoch, starting above that of before.
+func Outbid(ctx context.Context, before *Conn, conns ...*Conn) error {
+	for _, c := range conns {
+		if err := awaitEpoch(ctx, before, c); err != nil {
+			return err
+		}
+		if err := c.Run(ctx, "CLUSTER", "BUMPEPOCH"); err != nil {
+			return err
+		}
+		before = c
 	}
 	return nil
 }
