@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
 	"sync"
@@ -34,7 +33,7 @@ type memoFile struct {
 }
 
 func newMemoFile(path, serverDir string) *memoFile {
-	return &memoFile{file: statefile.File[memo]{Path: path, Format: 1}, serverDir: serverDir}
+	return &memoFile{file: statefile.File[memo]{Path: path, Format: 1, Remedy: "delete it if the server has its files"}, serverDir: serverDir}
 }
 
 func (h *Host) memoPath(name string) string {
@@ -46,7 +45,7 @@ func (f *memoFile) recall() (logged int64, err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.stored, err = f.file.Read(); err != nil {
-		return 0, fmt.Errorf("%w if the server has its files", err)
+		return 0, err
 	}
 	path := filepath.Join(f.serverDir, server.NodesFile)
 	if view, _ := os.ReadFile(path); len(view) > 0 || f.stored.Nodes == "" {

@@ -100,7 +100,10 @@ func TestPrimaryWhoseHostWentDownInMidMoveWaitsForItsReplica(t *testing.T) {
 	ctx, config := patient(t), localConfig(t, 2, 1)
 	l := startLocal(t, config)
 	source, replica, target := connect(t, l, l.Servers()[0]), connect(t, l, l.Servers()[1]), connect(t, l, l.Servers()[2])
+	watched := l.watcher("1").program
+	stacktest.Await(t, "a probe that sees the replica", watched.replaceable)
 	must(t, server.Move{Slots: []int{0}, From: source, To: target}.Open(ctx))
+	stacktest.Await(t, "patience with a source that may be waiting for its target", func() bool { return !watched.replaceable() })
 	l.Close()
 	dead := daemon(l.serverDir("1"))
 	must(t, dead.end(syscall.SIGKILL, stopGrace))

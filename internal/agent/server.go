@@ -56,7 +56,7 @@ type gridServer struct {
 	// server has answered this agent.
 	seen server.Node
 	// hasSpare is whether, when it last answered, the server was a primary with a replica.
-	hasSpare bool
+	hasSpare atomic.Bool
 	// restored is whether its files have just been replaced, and its replicas are meant to copy them.
 	restored bool
 }
@@ -67,7 +67,8 @@ func (s *gridServer) prepare(ctx context.Context, waiting func(string)) ([]strin
 			return nil, err
 		}
 	}
-	s.seen, s.hasSpare, s.restored = server.Node{}, false, false
+	s.seen, s.restored = server.Node{}, false
+	s.hasSpare.Store(false)
 	s.logged.Store(0)
 	// Offsets start afresh. One that a full disk leaves in the memo only favours the server's own log.
 	_ = s.memo.update(s.logged.Load)
@@ -96,11 +97,16 @@ func (s *gridServer) probe(ctx context.Context) State {
 	}
 	s.seen = view.Myself()
 	s.logged.Store(info.Int("master_repl_offset") - info.Int("aof_buffer_length"))
-	s.hasSpare = info["role"] == "master" && info.Int("connected_slaves") > 0
+	s.hasSpare.Store(info["role"] == "master" && info.Int("connected_slaves") > 0)
 	return Up
 }
 
-func (s *gridServer) replaceable() bool { return s.hasSpare }
+// replaceable is false for a source in mid-move, which is just as silent and idle while MIGRATE waits
+// for a frozen target. It may have become one since the last probe, so its files are asked.
+func (s *gridServer) replaceable() bool {
+	view, _ := savedView(s.config.Dir) // one that is unreadable shows no move
+	return s.hasSpare.Load() && len(view.Myself().Migrating) == 0
+}
 
 func (s *gridServer) close() {
 	s.stopChores()

@@ -7,7 +7,7 @@ import (
 )
 
 func stateIn(dir string) statefile.File[state] {
-	return statefile.File[state]{Path: filepath.Join(dir, "agent.json"), Format: 1}
+	return statefile.File[state]{Path: filepath.Join(dir, "agent.json"), Format: 1, Remedy: "use that version, or restore the file: it lists the servers"}
 }
 
 // state is what a host has been assigned. It is written before anything is started.

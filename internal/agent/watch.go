@@ -63,7 +63,8 @@ type program interface {
 	prepare(ctx context.Context, waiting func(reason string)) ([]string, error)
 	// probe returns Up, Starting for a process that is alive but not ready, or Silent.
 	probe(ctx context.Context) State
-	// replaceable reports whether another process can take over at once.
+	// replaceable reports whether a process that is silent is better replaced at once. It alone may
+	// be called during a probe.
 	replaceable() bool
 	close()
 }
@@ -175,7 +176,7 @@ func (w *watcher) run(ctx context.Context) {
 	}
 }
 
-func backoff(exits int) time.Duration { return min(firstBackoff<<min(exits-1, 20), maxBackoff) }
+func backoff(exits int) time.Duration { return clock.Backoff(firstBackoff, exits-1, maxBackoff) }
 
 // launch prepares before it backs off, since preparing is what promotes a replica.
 func (w *watcher) launch(ctx context.Context, notBefore time.Time) error {
@@ -210,10 +211,9 @@ func (w *watcher) monitor(parent context.Context) (time.Duration, error) {
 	var quiet silence
 	problem := "it exited"
 	for ctx.Err() == nil {
-		replaceable := w.program.replaceable()
 		state := w.ask(ctx, func() {
 			w.report(ctx, Silent)
-			if quiet.add(w.daemon.activity(ctx)).hung(replaceable) {
+			if quiet.add(w.daemon.activity(ctx)).hung(w.program.replaceable()) {
 				problem = fmt.Sprintf("it was killed after %v of silence", time.Duration(quiet.probes)*probeInterval)
 				w.daemon.signal(syscall.SIGKILL)
 			}

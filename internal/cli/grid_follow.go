@@ -79,6 +79,9 @@ func describeOperation(op control.Operation) string {
 	if op.Error != "" {
 		text += ": " + op.Error
 	}
+	if op.Key != "" {
+		text += ". The key is " + op.Key
+	}
 	return text
 }
 

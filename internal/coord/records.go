@@ -14,8 +14,18 @@ type envelope[T any] struct {
 	Record T   `json:"record"`
 }
 
+// MaxRecord is the size of the largest value. ZooKeeper hangs up on a request of a megabyte, and etcd
+// refuses one of one and a half.
+const MaxRecord = 1_000_000
+
 // Encode returns a record as it is stored.
-func Encode[T any](record T) ([]byte, error) { return json.Marshal(envelope[T]{recordFormat, record}) }
+func Encode[T any](record T) ([]byte, error) {
+	value, err := json.Marshal(envelope[T]{recordFormat, record})
+	if len(value) > MaxRecord {
+		return nil, fmt.Errorf("a record of %d bytes is too large for a coordinator, which takes %d", len(value), MaxRecord)
+	}
+	return value, err
+}
 
 // Decode reads a stored record. A key that does not exist gives the zero record.
 func Decode[T any](entry Entry) (T, error) {
@@ -42,6 +52,15 @@ func Write[T any](ctx context.Context, s Session, key string, record T, version 
 		return 0, err
 	}
 	return s.CompareAndSet(ctx, key, value, version)
+}
+
+// Lease is a session's Lease for a record.
+func Lease[T any](ctx context.Context, s Session, key string, record T) error {
+	value, err := Encode(record)
+	if err != nil {
+		return err
+	}
+	return s.Lease(ctx, key, value)
 }
 
 // ReadAll returns the records in a directory, in the order of their keys.

@@ -119,11 +119,7 @@ func (m *Member) follow(ctx context.Context, s Session, refresh Refresher) error
 		mu.Lock()
 		defer mu.Unlock()
 		change()
-		value, err := Encode(*m)
-		if err != nil {
-			return err
-		}
-		return s.Lease(ctx, key, value)
+		return Lease(ctx, s, key, *m)
 	}
 	if err := store(func() {}); err != nil {
 		return err

@@ -54,13 +54,11 @@ type Client struct {
 
 // Connect reads the grid's topology. It fails if no server answers, without trying again.
 func Connect(ctx context.Context, options Options) (*Client, error) {
-	c := &Client{options: options, stale: make(chan struct{}, 1), conns: map[string]*conn{}}
+	c := Open(options)
 	if _, err := c.Refresh(ctx); err != nil {
+		c.Close()
 		return nil, err
 	}
-	c.life, c.end = context.WithCancelCause(context.WithoutCancel(ctx))
-	c.tasks.Go(c.watch)
-	c.tasks.Go(c.refreshWhenStale)
 	return c, nil
 }
 

@@ -3,6 +3,7 @@ package grid
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"net"
 	"strings"
@@ -56,6 +57,9 @@ func (o Options) logIn(ctx context.Context, socket net.Conn) error {
 		return err
 	}
 	if refusal := reply.Err(); refusal != nil {
+		if strings.HasPrefix(refusal.Error(), "ERR max number of clients") {
+			return errors.New("the server has as many clients as it takes; raise its maxclients")
+		}
 		// Only the code is passed on: some error replies quote the command's arguments.
 		code, _, _ := strings.Cut(refusal.Error(), " ")
 		return fmt.Errorf("the server answered %s; check the grid's user name and password", code)

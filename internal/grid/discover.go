@@ -9,6 +9,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/sidingdb/siding/internal/grid/server"
 )
 
 // hedgeDelay is how long a server may take to describe the grid before the next is asked as well.
@@ -94,7 +96,7 @@ func (o Options) describe(ctx context.Context, addr string, known *Topology) (*T
 		return parseCluster(slots, string(nodes.Bytes()), addr)
 	case strings.HasPrefix(refusal.Error(), "NOAUTH"):
 		return nil, fmt.Errorf("%w Give the grid's password", refusal)
-	case !strings.Contains(refusal.Error(), "cluster support disabled"):
+	case !server.NotClustered(refusal):
 		return nil, refusal
 	case known != nil && known.Cluster:
 		return nil, errors.New("it is no longer part of a cluster")

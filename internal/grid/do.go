@@ -210,7 +210,11 @@ func (f *flight) setbacks() (retries []retry, cause error) {
 			switch code, detail, _ := strings.Cut(err.Error(), " "); code {
 			case "MOVED", "ASK":
 				_, target, _ := strings.Cut(detail, " ")
-				retries = append(retries, retry{step{s.call, code == "ASK"}, ResolveAddr(target, b.conn.addr)})
+				if code == "MOVED" && strings.HasPrefix(target, "?:") { // Only the topology knows where that is.
+					retries = append(retries, retry{step: step{call: s.call}})
+				} else {
+					retries = append(retries, retry{step{s.call, code == "ASK"}, ResolveAddr(target, b.conn.addr)})
+				}
 				reason = err
 			case "TRYAGAIN", "CLUSTERDOWN", "LOADING", "MASTERDOWN", "READONLY":
 				retries = append(retries, retry{step: step{call: s.call}})

@@ -127,9 +127,23 @@ func parseRange(entry resp.Value, origin string, addrs map[string]string) (first
 			return 0, 0, "", malformed
 		}
 		owner = string(fields[2].Bytes())
-		addrs[owner] = ResolveAddr(string(fields[0].Bytes())+":"+strconv.FormatInt(fields[1].Int(), 10), origin)
+		addrs[owner] = ResolveAddr(hostOf(fields)+":"+strconv.FormatInt(fields[1].Int(), 10), origin)
 	}
 	return first, last, owner, nil
+}
+
+// hostOf reads a server's host in CLUSTER SLOTS. One that lacks the hostname which its cluster prefers
+// has a question mark there, and its IP address among the pairs that follow.
+func hostOf(fields []resp.Value) string {
+	host := string(fields[0].Bytes())
+	if host == "?" && len(fields) > 3 {
+		for pair := range slices.Chunk(elements(fields[3]), 2) {
+			if len(pair) == 2 && string(pair[0].Bytes()) == "ip" {
+				return string(pair[1].Bytes())
+			}
+		}
+	}
+	return host
 }
 
 // workingReplicas returns the sorted addresses of the replicas that have not been declared failed.

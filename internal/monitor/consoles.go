@@ -69,7 +69,7 @@ func (m *Monitor) chooseSender(ctx context.Context, s coord.Session, self coord.
 	}
 	if version == 0 {
 		holder = me
-		if err := lease(ctx, s, senderKey, me); errors.Is(err, coord.ErrConflict) {
+		if err := coord.Lease(ctx, s, senderKey, me); errors.Is(err, coord.ErrConflict) {
 			return nil
 		} else if err != nil {
 			return err
@@ -111,14 +111,6 @@ func (m *Monitor) sight(holder sender) sight {
 	return seen
 }
 
-func lease[Record any](ctx context.Context, s coord.Session, key string, record Record) error {
-	value, err := coord.Encode(record)
-	if err != nil {
-		return err
-	}
-	return s.Lease(ctx, key, value)
-}
-
 func (m *Monitor) shareMarks(ctx context.Context, s coord.Session) error {
 	theirs, version, err := coord.Read[alert.Marks](ctx, s, marksKey)
 	if err != nil {
@@ -135,7 +127,7 @@ func (m *Monitor) shareMarks(ctx context.Context, s coord.Session) error {
 // followDirectory lists this console among those of all products, and reads the list.
 func (m *Monitor) followDirectory(ctx context.Context) {
 	coord.Keep(ctx, m.options.Directory, func(ctx context.Context, s coord.Session) error {
-		if err := lease(ctx, s, consolesDir+"/"+rand.Text(), m.options.Self); err != nil {
+		if err := coord.Lease(ctx, s, consolesDir+"/"+rand.Text(), m.options.Self); err != nil {
 			return err
 		}
 		for {

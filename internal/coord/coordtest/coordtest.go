@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -36,6 +37,7 @@ func Run(t *testing.T, dialer func(product string) coord.Dialer, stop func()) {
 		{"products do not meet", productsDoNotMeet},
 		{"a lease passes on when its session ends", leasePassesOn},
 		{"members follow the routing table", membersFollowRouting},
+		{"the largest record fits", largestRecord},
 		{"a session ends with its server", func(s scenario) { sessionEndsWithServer(s, stop) }},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -98,6 +100,19 @@ func compareAndSet(s scenario) {
 	_, err = c.CompareAndSet(s.ctx, "a/k", []byte("stale"), first)
 	s.conflicts(err)
 	s.holds(c, "a/k", "reborn")
+}
+
+func largestRecord(s scenario) {
+	c, text := s.open(), strings.Repeat("x", coord.MaxRecord-100)
+	version, err := coord.Write(s.ctx, c, "k", text, 0)
+	s.must(err)
+	if _, err := coord.Write(s.ctx, c, "k", text+text, version); err == nil || !strings.Contains(err.Error(), "too large") {
+		s.Fatalf("twice as much gave %v", err)
+	}
+	got, _, err := coord.Read[string](s.ctx, c, "k")
+	if s.must(err); got != text {
+		s.Fatalf("read %d bytes of %d", len(got), len(text))
+	}
 }
 
 func racingWriters(s scenario) {

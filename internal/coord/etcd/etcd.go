@@ -7,10 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"sync"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 
@@ -68,53 +68,26 @@ func open(ctx context.Context, client *clientv3.Client, product string) (*sessio
 	lease, err := client.Grant(ctx, int64(coord.LeaseTTL/time.Second))
 	if err != nil {
 		_ = client.Close()
-		return nil, err
+		return nil, explain(err)
 	}
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
 	s := &session{client: client, root: coord.Root(product), lease: lease.ID, end: end, done: make(chan struct{})}
-	go s.renew(life, asked)
+	go func() {
+		defer close(s.done)
+		coord.Renew(life, asked, func(ctx context.Context) error {
+			_, err := client.KeepAliveOnce(ctx, s.lease)
+			return err
+		})
+	}()
 	return s, nil
 }
 
-// renew counts the lease from when each renewal was sent. The library counts from the answer, and
-// so would go on after the server had given the lease's keys to another.
-//
-// A renewal does not wait for the one before it, which may have gone to a member that is silent.
-func (s *session) renew(ctx context.Context, granted time.Time) {
-	const validity = coord.LeaseTTL * 4 / 5
-	var renewing sync.WaitGroup
-	defer renewing.Wait()
-	ctx, end := context.WithCancel(ctx)
-	defer end()
-	defer close(s.done)
-	expiry, due := time.NewTimer(time.Until(granted.Add(validity))), time.Tick(coord.LeaseTTL/5)
-	for renewed := make(chan time.Time); ; {
-		select {
-		case <-due:
-			renewing.Go(func() {
-				sent := time.Now()
-				attempt, cancel := context.WithTimeout(ctx, validity)
-				defer cancel()
-				if _, err := s.client.KeepAliveOnce(attempt, s.lease); err == nil {
-					select {
-					case renewed <- sent:
-					case <-ctx.Done():
-					}
-				} else if time.Since(sent) < validity {
-					end()
-				}
-			})
-		case sent := <-renewed:
-			if sent.After(granted) {
-				granted = sent
-				expiry.Reset(time.Until(granted.Add(validity)))
-			}
-		case <-expiry.C:
-			return
-		case <-ctx.Done():
-			return
-		}
+// explain adds the remedy for the one fault that etcd runs into by itself: it keeps all history by default.
+func explain(err error) error {
+	if errors.Is(err, rpctypes.ErrNoSpace) {
+		return fmt.Errorf("%w; run etcdctl's compact, defrag and alarm disarm, and give etcd --auto-compaction-retention 1h", err)
 	}
+	return err
 }
 
 func (s *session) Done() <-chan struct{} { return s.done }
@@ -178,7 +151,7 @@ func (s *session) Lease(ctx context.Context, key string, value []byte) error {
 func (s *session) putIf(ctx context.Context, condition clientv3.Cmp, put clientv3.Op) (int64, error) {
 	reply, err := s.client.Txn(ctx).If(condition).Then(put).Commit()
 	if err != nil {
-		return 0, err
+		return 0, explain(err)
 	}
 	if !reply.Succeeded {
 		return 0, coord.ErrConflict
@@ -197,7 +170,8 @@ func (s *session) Watch(ctx context.Context, key string, version int64) (coord.E
 		if err != nil || entry.Version != version {
 			return entry, err
 		}
-		watching, stop := context.WithCancel(ctx)
+		// A member that is cut off from the others would otherwise keep the watch, and never report anything.
+		watching, stop := context.WithCancel(clientv3.WithRequireLeader(ctx))
 		<-s.client.Watch(watching, s.root+key, clientv3.WithRev(revision+1))
 		stop()
 	}

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"testing"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/client/pkg/v3/transport"
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
@@ -147,5 +148,35 @@ func TestDamagedFilesAreAnError(t *testing.T) {
 		if _, err := e.Dialer("p")(t.Context()); err == nil {
 			t.Fatal("a damaged directory was opened")
 		}
+	}
+}
+
+func TestWatchOutlastsCompactionAndAFullServerNamesItsRemedy(t *testing.T) {
+	t.Parallel()
+	ctx, e := t.Context(), &Embedded{Dir: t.TempDir()}
+	defer e.Close()
+	s, err := e.Dialer("p")(ctx)
+	must(t, err)
+	defer s.Close()
+	admin := v3client.New(e.server.Server)
+	defer admin.Close()
+	watched := make(chan error, 1)
+	go func() {
+		_, err := s.Watch(ctx, "k", 0)
+		watched <- err
+	}()
+	revision, err := s.CompareAndSet(ctx, "other", nil, 0)
+	must(t, err)
+	_, err = admin.Compact(ctx, revision)
+	must(t, err)
+	_, err = s.CompareAndSet(ctx, "k", nil, 0)
+	must(t, errors.Join(err, <-watched))
+
+	_, err = e.server.Server.Alarm(ctx, &etcdserverpb.AlarmRequest{
+		Action: etcdserverpb.AlarmRequest_ACTIVATE, Alarm: etcdserverpb.AlarmType_NOSPACE, MemberID: uint64(e.server.Server.MemberID()),
+	})
+	must(t, err)
+	if _, err := s.CompareAndSet(ctx, "more", nil, 0); err == nil || !strings.Contains(err.Error(), "defrag") {
+		t.Fatalf("got %v", err)
 	}
 }

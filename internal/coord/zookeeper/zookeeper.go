@@ -2,6 +2,7 @@
 package zookeeper
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/go-zookeeper/zk"
 
@@ -44,8 +46,8 @@ func (o Options) Dialer(product string) coord.Dialer {
 func (o Options) dial(ctx context.Context, product string) (_ *session, err error) {
 	s := &session{root: coord.Root(product), acl: zk.WorldACL(zk.PermAll)}
 	s.life, s.end = context.WithCancel(context.WithoutCancel(ctx))
-	// The client drops a silent connection before the server would expire its session. Ending the
-	// session there is simpler than knowing for how long it may still be trusted.
+	// The client drops a silent connection within the time-out that the server has granted, which may
+	// be shorter than ours. Ending the session there is simpler than knowing for how long it may still be trusted.
 	connected, established := context.WithCancel(ctx)
 	defer established()
 	hadSession := false
@@ -59,24 +61,64 @@ func (o Options) dial(ctx context.Context, product string) (_ *session, err erro
 			s.end()
 		}
 	}
-	if s.conn, _, err = zk.Connect(o.Addrs, coord.LeaseTTL, zk.WithEventCallback(onEvent), zk.WithLogger(log.New(io.Discard, "", 0))); err != nil {
+	var asked time.Time
+	if s.conn, _, err = zk.Connect(o.Addrs, coord.LeaseTTL,
+		zk.WithEventCallback(onEvent), zk.WithHostProvider(new(members)), zk.WithLogger(log.New(io.Discard, "", 0))); err != nil {
 		s.end()
 		return nil, err
 	}
 	context.AfterFunc(s.life, s.conn.Close)
 	<-connected.Done()
 	err = s.call(ctx, func() error {
-		if err := s.makeDir("/siding"); err != nil || o.Username == "" {
-			return err
-		}
-		s.acl = zk.AuthACL(zk.PermAll)
-		return s.conn.AddAuth("digest", []byte(o.Username+":"+o.Password))
+		asked = time.Now()
+		return cmp.Or(o.logIn(s), s.sync())
 	})
 	if err != nil {
 		s.Close()
 		return nil, err
 	}
+	// A follower that has lost its leader goes on answering pings for longer than a session lasts.
+	go func() {
+		defer s.end()
+		coord.Renew(s.life, asked, func(ctx context.Context) error { return s.call(ctx, s.sync) })
+	}()
 	return s, nil
+}
+
+func (o Options) logIn(s *session) error {
+	if o.Username != "" {
+		if err := s.conn.AddAuth("digest", []byte(o.Username+":"+o.Password)); err != nil {
+			return err
+		}
+	}
+	// Any user may add a product there, and none may take another's away.
+	if err := s.makeDir("/siding", zk.WorldACL(zk.PermRead|zk.PermCreate)); err != nil || o.Username == "" {
+		return err
+	}
+	s.acl = zk.AuthACL(zk.PermAll)
+	return s.lock(path.Clean(s.root))
+}
+
+// lock gives the user a tree that was made without a password. Its root goes last, and so marks it as done.
+func (s *session) lock(node string) error {
+	acl, _, err := s.conn.GetACL(node)
+	if err != nil || !slices.Equal(acl, zk.WorldACL(zk.PermAll)) {
+		return ignore(err, zk.ErrNoNode)
+	}
+	names, _, err := s.conn.Children(node)
+	for _, name := range names {
+		err = errors.Join(err, s.lock(node+"/"+name))
+	}
+	if err == nil {
+		_, err = s.conn.SetACL(node, s.acl, -1)
+	}
+	return ignore(err, zk.ErrNoNode)
+}
+
+// sync goes through the leader. It comes before each read, which a follower answers from its own copy.
+func (s *session) sync() error {
+	_, err := s.conn.Sync("/")
+	return err
 }
 
 func (s *session) Done() <-chan struct{} { return s.life.Done() }
@@ -106,6 +148,13 @@ func (s *session) call(ctx context.Context, requests func() error) error {
 }
 
 func (s *session) Get(ctx context.Context, key string) (coord.Entry, error) {
+	if err := s.call(ctx, s.sync); err != nil {
+		return coord.Entry{}, err
+	}
+	return s.get(ctx, key)
+}
+
+func (s *session) get(ctx context.Context, key string) (coord.Entry, error) {
 	entry := coord.Entry{Key: key}
 	err := s.call(ctx, func() error {
 		value, stat, err := s.conn.Get(s.root + key)
@@ -124,7 +173,9 @@ func (s *session) Get(ctx context.Context, key string) (coord.Entry, error) {
 func (s *session) List(ctx context.Context, dir string) ([]coord.Entry, error) {
 	var names []string
 	if err := s.call(ctx, func() (err error) {
-		names, _, err = s.conn.Children(s.root + dir)
+		if err = s.sync(); err == nil {
+			names, _, err = s.conn.Children(s.root + dir)
+		}
 		return ignore(err, zk.ErrNoNode)
 	}); err != nil {
 		return nil, err
@@ -132,7 +183,7 @@ func (s *session) List(ctx context.Context, dir string) ([]coord.Entry, error) {
 	slices.Sort(names)
 	var entries []coord.Entry
 	for _, name := range names {
-		entry, err := s.Get(ctx, dir+"/"+name)
+		entry, err := s.get(ctx, dir+"/"+name)
 		if err != nil {
 			return nil, err
 		}
@@ -168,13 +219,13 @@ func (s *session) Lease(ctx context.Context, key string, value []byte) error {
 	})
 }
 
-// create also sets the node, in the same transaction, because only that returns its version.
+// create sets the value apart, in the same transaction, because only that returns its version.
 func (s *session) create(node string, value []byte, flags int32) (*zk.Stat, error) {
-	if err := s.makeDir(path.Dir(node)); err != nil {
+	if err := s.makeDir(path.Dir(node), s.acl); err != nil {
 		return nil, err
 	}
 	replies, err := s.conn.Multi(
-		&zk.CreateRequest{Path: node, Data: value, Acl: s.acl, Flags: flags},
+		&zk.CreateRequest{Path: node, Acl: s.acl, Flags: flags},
 		&zk.SetDataRequest{Path: node, Data: value, Version: 0})
 	if err != nil {
 		return nil, err
@@ -182,19 +233,22 @@ func (s *session) create(node string, value []byte, flags int32) (*zk.Stat, erro
 	return replies[1].Stat, nil
 }
 
-func (s *session) makeDir(dir string) error {
+func (s *session) makeDir(dir string, acl []zk.ACL) error {
 	exists, _, err := s.conn.Exists(dir)
 	if exists || err != nil {
 		return err
 	}
-	if err := s.makeDir(path.Dir(dir)); err != nil {
+	if err := s.makeDir(path.Dir(dir), acl); err != nil {
 		return err
 	}
-	_, err = s.conn.Create(dir, nil, zk.FlagPersistent, s.acl)
+	_, err = s.conn.Create(dir, nil, zk.FlagPersistent, acl)
 	return ignore(err, zk.ErrNodeExists)
 }
 
 func (s *session) setIf(node string, value []byte, condition func(*zk.Stat) bool) (*zk.Stat, error) {
+	if err := s.sync(); err != nil {
+		return nil, err
+	}
 	exists, stat, err := s.conn.Exists(node)
 	if err != nil {
 		return nil, err

@@ -257,7 +257,7 @@ func (c *Controller) amend(ctx context.Context, a Amendment, what string, change
 			}
 			op.Request.Rate = *cmp.Or(a.Rate, &op.Request.Rate)
 			op.Request.MaxKeyBytes = *cmp.Or(a.MaxKeyBytes, &op.Request.MaxKeyBytes)
-			if op.By, op.Error = a.By, ""; !changed {
+			if op.By, op.Error, op.Key = a.By, "", ""; !changed {
 				return nil
 			}
 			if _, err = coord.Write(ctx, s, c.key(mainLane), op, version); err == nil {

@@ -39,28 +39,24 @@ type savedFile struct {
 	SHA256 string `json:"sha256"`
 }
 
-func manifestIn(dir string) statefile.File[manifest] {
-	return statefile.File[manifest]{Path: filepath.Join(dir, "backup.json"), Format: 1}
+func manifestIn(dir string) statefile.File[*manifest] {
+	return statefile.File[*manifest]{Path: filepath.Join(dir, "backup.json"), Format: 1, Remedy: "use that version, or another backup"}
 }
 
 func readManifest(dir string) (manifest, error) {
-	path := manifestIn(dir).Path
-	if _, err := os.Stat(path); err != nil {
-		return manifest{}, refuse("%s holds no finished backup: %v", dir, err)
-	}
 	m, err := manifestIn(dir).Read()
-	if _, unread := errors.AsType[*os.PathError](err); unread {
-		return m, refuse("%v", err)
-	} else if err != nil { // Its advice, to delete the file, would be the end of a backup.
-		return m, refuse("%s is damaged, or was written by another version of Siding", path)
+	if err != nil {
+		return manifest{}, refuse("%v", err)
+	} else if m == nil {
+		return manifest{}, refuse("%s holds no finished backup", dir)
 	}
 	for _, file := range m.Files {
 		outside := func(r server.Range) bool { return r.First < 0 || r.Last >= server.HashSlots }
 		if !filepath.IsLocal(file.Name) || slices.ContainsFunc(file.Slots, outside) {
-			return m, refuse("%s is damaged at the file %q", path, file.Name)
+			return manifest{}, refuse("%s is damaged at the file %q", manifestIn(dir).Path, file.Name)
 		}
 	}
-	return m, nil
+	return *m, nil
 }
 
 // owners returns the group that each step is about, which must have exactly the step's slots.
@@ -154,7 +150,7 @@ func (r *run) seal(ctx context.Context) error {
 		}
 		m.Files = append(m.Files, savedFile{plan.File{Name: step.File, Slots: step.Slots}, sum})
 	}
-	return manifestIn(r.request.Dir).Write(m)
+	return manifestIn(r.request.Dir).Write(&m)
 }
 
 // eachChunk reads a file of the backup, passes its parts to use if that is set, and returns its checksum.

@@ -2,6 +2,7 @@ package control
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -92,6 +93,23 @@ func TestMoveOutlivesItsControllerAndCanBeRolledBack(t *testing.T) {
 	check()
 }
 
+func TestControllersWithCoordinatorsOfTheirOwnTakeTurns(t *testing.T) {
+	t.Parallel()
+	g := stacktest.Grid(t, stack.GridConfig{Groups: 2})
+	first, second := onCluster(t, g), onCluster(t, g)
+	first.must(first.write(first.client(), 0, 20000))
+	first.begin(plan.Request{Kind: plan.Move, Slots: "0-99", Server: g.Addrs()[1], Rate: 10})
+	first.awaitOperation(plan.Move, func(op Operation) bool { return op.Progress.Total > 0 })
+	second.begin(plan.Request{Kind: plan.Move, Slots: "1023", Server: g.Addrs()[0]})
+	op := second.awaitOperation(plan.Move, func(op Operation) bool { return op.Progress.Retrying != "" })
+	if !strings.Contains(op.Progress.Retrying, "another coordinator") {
+		t.Fatalf("the second controller has come to %+v", op)
+	}
+	first.stop()
+	second.ends(plan.Move, Done)
+	second.holds(20000)
+}
+
 func TestUsersOwnCluster(t *testing.T) {
 	t.Parallel()
 	g := stacktest.Grid(t, stack.GridConfig{Groups: 2})
@@ -148,7 +166,8 @@ func TestKeyTooLargeToMoveByMigrate(t *testing.T) {
 	defer step.close()
 	groups := r.shape("512+0 512+0").Groups
 	move := step.passage([]int{0}, groups[0], groups[1])
-	if err := step.moveByKey(r.ctx, r.shape("512+0 512+0").State, move, 1<<20); !refused(err) || !strings.Contains(err.Error(), key) {
+	err := step.moveByKey(r.ctx, r.shape("512+0 512+0").State, move, 1<<20)
+	if about, _ := errors.AsType[keyError](err); !refused(err) || !strings.Contains(about.key, key) || strings.Contains(err.Error(), key) {
 		t.Fatalf("got %v", err)
 	}
 	r.must(step.moveByKey(r.ctx, r.shape("512+0 512+0").State, move, DefaultMaxKeyBytes))

@@ -37,7 +37,8 @@ type Controller struct {
 	session   coord.Session // nil while there is none
 	outage    error         // why there is none
 
-	// guard is replaced before the work of each session begins.
+	// badge and guard are replaced before the work of each session begins.
+	badge string
 	guard *guard
 
 	publishing sync.Mutex
@@ -92,20 +93,21 @@ func (c *Controller) lead(ctx context.Context, s coord.Session) error {
 		return err
 	}
 	defer c.stopPublishing()
+	if c.badge, err = badgeOf(ctx, s, c.key(badgeKey)); err != nil {
+		return err
+	}
 	c.guard = &guard{session: s, key: c.key(transitKey)}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return c.guard.watch(ctx, c.grid, c.log) })
 	group.Go(func() error { return c.work(ctx, s, c.key(mainLane)) })
 	group.Go(func() error { return c.work(ctx, s, c.key(failoverLane)) })
 	group.Go(func() error {
-		for {
+		for range clock.Ticks(ctx, publishInterval) {
 			if _, err := c.publish(ctx, s); err != nil {
 				c.log.Debug("cannot publish the routing table", "error", err)
 			}
-			if !clock.Sleep(ctx, publishInterval) {
-				return ctx.Err()
-			}
 		}
+		return ctx.Err()
 	})
 	return group.Wait()
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"math"
 	"slices"
 	"time"
@@ -153,6 +154,14 @@ func (r *run) primaries(state plan.State) []*server.Conn {
 	return r.answering(primaries)
 }
 
+// A keyError is about a key, which it has quoted and keeps out of its text.
+type keyError struct {
+	error
+	key string
+}
+
+func (e keyError) Unwrap() error { return e.error }
+
 // moveByKey looks for a key that is too large before it opens the slots, which could then be
 // neither finished nor given up.
 func (r *run) moveByKey(ctx context.Context, state plan.State, move passage, limit int64) (err error) {
@@ -165,8 +174,9 @@ func (r *run) moveByKey(ctx context.Context, state plan.State, move passage, lim
 			return err
 		}
 		if k := slices.IndexFunc(sizes[i], func(size int64) bool { return size > limit }); k >= 0 {
-			return refuse("the key %.100q in slot %d takes %d MB, and would block both servers while it moves; it stays where it is. "+
-				"Make it smaller, or allow it with `siding grid resume --max-key-mb`", keys[i][k], slot/server.SlotWidth, (sizes[i][k]+1<<20-1)>>20)
+			refusal := refuse("a key in slot %d takes %d MB, and would block both servers while it moves; it stays where it is. "+
+				"Make it smaller, or allow it with `siding grid resume --max-key-mb`", slot/server.SlotWidth, (sizes[i][k]+1<<20-1)>>20)
+			return keyError{refusal, fmt.Sprintf("%.100q", keys[i][k])}
 		}
 	}
 	if err := r.openSlots(ctx, move); err != nil {

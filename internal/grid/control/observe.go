@@ -58,7 +58,7 @@ func (c *cluster) observe(ctx context.Context) (plan.State, error) {
 	var unreached []error
 	for _, addr := range c.Options.Addrs {
 		seen := s.sightings[addr]
-		if seen.err != nil && strings.Contains(seen.err.Error(), "cluster support disabled") {
+		if server.NotClustered(seen.err) {
 			return plan.State{}, refuse("%s is a single server; grid operations need a cluster (cluster-enabled yes)", addr)
 		}
 		unreached, s.seeds = append(unreached, seen.err), append(s.seeds, seen.view.Myself().ID)

@@ -20,6 +20,7 @@ const (
 	mainLane     = "operation"
 	failoverLane = "failover"
 	transitKey   = "transit"
+	badgeKey     = "badge"
 	progressKey  = "-progress" // after a lane's name
 )
 
@@ -56,6 +57,8 @@ type Operation struct {
 	// Undoing is whether Steps have been replaced by those that roll the request back.
 	Undoing bool   `json:"undoing,omitempty"`
 	Error   string `json:"error,omitempty"`
+	// Key is the one that Error is about. It is apart, since viewers and alerts get Error and no keys.
+	Key string `json:"key,omitempty"`
 	// Progress is of the step in hand. It is stored apart.
 	Progress Progress `json:"progress,omitzero"`
 }
@@ -123,6 +126,9 @@ func (c *Controller) advance(ctx context.Context, s coord.Session, lane string, 
 	switch {
 	case failure != nil:
 		op.Phase, op.Error = Failed, failure.Error()
+		if about, is := errors.AsType[keyError](failure); is {
+			op.Key = about.key
+		}
 	case op.Finished+1 < len(op.Steps):
 		op.Finished++
 	default:
@@ -145,9 +151,9 @@ func (c *Controller) persist(ctx context.Context, s coord.Session, lane string, 
 	progress := Progress{Step: op.stepID()}
 	var reported, stuckSince time.Time
 	report := func() {
-		if value, err := coord.Encode(progress); err == nil && time.Since(reported) > progressInterval {
+		if time.Since(reported) > progressInterval {
 			reported = time.Now()
-			_ = s.Lease(ctx, lane+progressKey, value) // it is only shown
+			_ = coord.Lease(ctx, s, lane+progressKey, progress) // it is only shown
 		}
 	}
 	var furthest int64
@@ -161,7 +167,13 @@ func (c *Controller) persist(ctx context.Context, s coord.Session, lane string, 
 			progress.Done, progress.Total = done, total
 			report()
 		}
-		err := r.do(ctx, step)
+		var err error
+		if laneOf(op.Request.Kind) == mainLane {
+			err = r.excludeRivals(ctx, c.badge)
+		}
+		if err == nil {
+			err = r.do(ctx, step)
+		}
 		r.close()
 		if stuckSince.IsZero() {
 			stuckSince = time.Now()

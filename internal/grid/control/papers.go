@@ -163,26 +163,40 @@ func (p papers) delivery(ctx context.Context, source *server.Conn) ([][]string, 
 	return [][]string{{"ASKING"}, eval(deliverScript, nil, args...)}, err
 }
 
-// departures returns the transaction's commands that take from a source's replica the keys whose
-// leaving it has not heard of. Clients may have changed or deleted them at the target since.
-func (p papers) departures(ctx context.Context, replica, target *server.Conn) (commands [][]string, err error) {
-	heard, _, heardErr := readPaper(ctx, replica, p.receipt)
+// reconcile settles which end's copy of a key is the live one, since a client that deletes that would
+// be shown the other. It removes the target's stale keys, and returns the commands that remove the source's.
+// The source may be a replica that is about to take over.
+func (p papers) reconcile(ctx context.Context, source, target *server.Conn, succeeding bool) (commands [][]string, err error) {
+	heard, _, heardErr := readPaper(ctx, source, p.receipt)
 	sent, left, sentErr := readPaper(ctx, target, p.receipt)
-	// What both have then is from a MIGRATE that failed, and the source's copy is the live one.
-	if err := errors.Join(heardErr, sentErr); err != nil || heard >= max(sent, 1) {
+	// In this order, a key that both list has been at both at once.
+	arrived, arrivedErr := target.KeysIn(ctx, p.slot, p.receipt)
+	keys, keysErr := source.KeysIn(ctx, p.slot)
+	if err := errors.Join(heardErr, sentErr, arrivedErr, keysErr); err != nil {
 		return nil, err
 	}
-	arrived, arrivedErr := target.KeysIn(ctx, p.slot, p.receipt)
-	keys, keysErr := replica.KeysIn(ctx, p.slot)
-	gone := slices.Sorted(slices.Values(append(arrived, left...)))
+	// Without papers, it is a replica that may have missed a MIGRATE.
+	behind := heard < sent || succeeding && heard == 0 && !slices.Contains(keys, p.receipt)
+	if behind {
+		arrived = append(arrived, left...)
+	}
+	slices.Sort(arrived)
 	do := func(command ...string) { commands = append(commands, eval(anyScript, nil, command...)) }
 	for _, key := range keys {
-		if _, is := slices.BinarySearch(gone, key); is {
+		if _, both := slices.BinarySearch(arrived, key); both {
 			do("DEL", key)
-		} else if key == p.receipt {
+		} else if behind && key == p.receipt {
 			do("LTRIM", key, "0", "0")
 			do("LSET", key, "0", strconv.Itoa(sent))
 		}
 	}
-	return commands, errors.Join(arrivedErr, keysErr)
+	if behind || len(commands) == 0 {
+		return commands, nil
+	}
+	// They are from a MIGRATE that failed, or whose source died in it.
+	err = target.Transact(ctx, slices.Insert(commands, 0, []string{"ASKING"}))
+	if succeeding && server.IsReply(err) {
+		err = nil // It may take no write until the source has a successor, and is reconciled again then.
+	}
+	return nil, err
 }

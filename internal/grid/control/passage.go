@@ -60,15 +60,22 @@ func (r *run) carry(ctx context.Context, p passage, slot int, keys []string) err
 	return r.awaitCopies(ctx, p.source)
 }
 
-// redeliver gives a target the keys that it lacks because it took over while their source was away.
+// redeliver leaves each key at exactly one end of slots whose move has been interrupted.
 func (p passage) redeliver(ctx context.Context) error {
 	if err := p.Import(ctx); err != nil {
 		return err
 	}
 	for _, slot := range p.Slots {
-		commands, err := papersOf(slot).delivery(ctx, p.From)
-		if err == nil && len(commands) > 0 {
-			err = p.To.Transact(ctx, commands)
+		stale, err := papersOf(slot).reconcile(ctx, p.From, p.To, false)
+		if err == nil && len(stale) > 0 {
+			err = p.From.Transact(ctx, stale)
+		}
+		if err != nil {
+			return err
+		}
+		missing, err := papersOf(slot).delivery(ctx, p.From)
+		if err == nil && len(missing) > 0 {
+			err = p.To.Transact(ctx, missing)
 		}
 		if err != nil {
 			return err

@@ -88,7 +88,7 @@ func (r *run) takeOver(ctx context.Context, state plan.State, g int, heir *serve
 			target := state.Groups[to].Primary
 			if target.Problem == "" {
 				leaving[target.Addr] = append(leaving[target.Addr], open.Slot)
-				more, err = papersOf(open.Slot).departures(ctx, heir, r.conn(target.Addr))
+				more, err = papersOf(open.Slot).reconcile(ctx, heir, r.conn(target.Addr), true)
 			}
 			marks = append(marks, []string{"CLUSTER", "SETSLOT", slot, "MIGRATING", target.ID})
 		}

@@ -265,11 +265,16 @@ func TestPapersBringBackNoKeyThatAClientHasDeleted(t *testing.T) {
 			t.Fatal("keys were sent to nobody")
 		}
 		remove(c.keys[3])
+
+		// As if the source had died before it could drop the key, and come back.
+		c.must(p.From.Run(c.ctx, p.Migrate(c.keys[4:5], server.MigrateTimeout, "COPY")...))
+		c.must(p.redeliver(c.ctx))
+		remove(c.keys[4])
 	})
 	c.startController()
 	c.finish(c.server(c.state.Groups[1].Primary))
 	groups := c.shape("").Groups
-	if keys := groups[0].Primary.Keys + groups[1].Primary.Keys + groups[2].Primary.Keys; keys != 4 {
+	if keys := groups[0].Primary.Keys + groups[1].Primary.Keys + groups[2].Primary.Keys; keys != 3 {
 		t.Errorf("the grid has %d keys, papers included", keys)
 	}
 }

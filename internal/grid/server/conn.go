@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 
@@ -91,6 +90,11 @@ func IsReply(err error) bool {
 	return is
 }
 
+// NotClustered reports whether an error is a single server's answer to a cluster's command.
+func NotClustered(err error) bool {
+	return err != nil && strings.Contains(err.Error(), "cluster support disabled")
+}
+
 // Code returns the first word of an error that is a server's answer, and "" for any other.
 func Code(err error) string {
 	reply, is := errors.AsType[*valkey.ValkeyError](err)
@@ -152,22 +156,7 @@ func (c *Conn) Strings(ctx context.Context, args ...string) ([]string, error) {
 // Fields sends a command such as INFO or CLUSTER INFO, whose reply is lines of name:value.
 func (c *Conn) Fields(ctx context.Context, args ...string) (Fields, error) {
 	text, err := c.Text(ctx, args...)
-	fields := Fields{}
-	for line := range strings.Lines(text) {
-		if name, value, ok := strings.Cut(strings.TrimSpace(line), ":"); ok {
-			fields[name] = value
-		}
-	}
-	return fields, err
-}
-
-// Fields is a reply made of names and values.
-type Fields map[string]string
-
-// Int reads a numeric field. One that is missing is zero.
-func (f Fields) Int(name string) int64 {
-	n, _ := strconv.ParseInt(f[name], 10, 64)
-	return n
+	return ParseFields(text), err
 }
 
 func (c *Conn) connect(ctx context.Context) (valkey.Client, error) {

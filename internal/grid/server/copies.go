@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"github.com/sidingdb/siding/internal/clock"
 )
 
 // AwaitCopies waits until the replicas have all that the primary has now. WAIT would cover only
@@ -17,7 +19,7 @@ func (c *Conn) AwaitCopies(ctx context.Context, replicas ...*Conn) error {
 		return err
 	}
 	for _, replica := range replicas {
-		if err := await(ctx, time.Millisecond, func() error {
+		if err := clock.Await(ctx, time.Millisecond, func() error {
 			info, err := replica.Fields(ctx, "INFO", "replication")
 			if err == nil && (info["master_replid"] != own["master_replid"] || info.Int("slave_repl_offset") < own.Int("master_repl_offset")) {
 				err = fmt.Errorf("%s has not caught up with %s", replica.Addr, c.Addr)

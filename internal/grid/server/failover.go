@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"strconv"
 	"time"
+
+	"github.com/sidingdb/siding/internal/clock"
 )
 
 const (
@@ -74,7 +76,7 @@ func (c *Conn) SwitchOver(ctx context.Context) error {
 	if err := c.succeedPaused(ctx, primary); err != nil {
 		return err
 	}
-	if err := await(ctx, pollInterval/4, func() error { return primary.isReplica(ctx) }); err != nil {
+	if err := clock.Await(ctx, pollInterval/4, func() error { return primary.isReplica(ctx) }); err != nil {
 		return err
 	}
 	return primary.unpause(ctx)
@@ -137,5 +139,5 @@ func (c *Conn) failover(ctx context.Context, limit time.Duration, mode ...string
 		}
 		return err
 	}
-	return await(ctx, pollInterval/4, func() error { return c.IsPrimary(ctx) })
+	return clock.Await(ctx, pollInterval/4, func() error { return c.IsPrimary(ctx) })
 }

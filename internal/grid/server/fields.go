@@ -1,6 +1,18 @@
 package server
 
-import "strings"
+import (
+	"strconv"
+	"strings"
+)
+
+// Fields is a reply made of names and values.
+type Fields map[string]string
+
+// Int reads a numeric field. One that is missing is zero.
+func (f Fields) Int(name string) int64 {
+	n, _ := strconv.ParseInt(f[name], 10, 64)
+	return n
+}
 
 // ParseFields reads the text of a reply to INFO or CLUSTER INFO.
 func ParseFields(text string) Fields {

@@ -25,22 +25,8 @@ const (
 )
 
 // Await calls check until it returns nil. When ctx ends first, the error holds check's last complaint.
-func Await(ctx context.Context, check func() error) error { return await(ctx, pollInterval, check) }
-
-func await(ctx context.Context, interval time.Duration, check func() error) error {
-	var last error
-	for {
-		err := check()
-		if err == nil {
-			return nil
-		}
-		if last == nil || ctx.Err() == nil {
-			last = err
-		}
-		if !clock.Sleep(ctx, interval) {
-			return fmt.Errorf("%w (%w)", last, context.Cause(ctx))
-		}
-	}
+func Await(ctx context.Context, check func() error) error {
+	return clock.Await(ctx, pollInterval, check)
 }
 
 // Share returns the hash slots of group i out of n in a new cluster.
@@ -105,7 +91,7 @@ func Replicate(ctx context.Context, replica, primary *Conn) error {
 // and its slots. Gossip alone takes seconds for that, so a server that is misunderstood is made
 // to greet the other again, which carries its state.
 func Introduce(ctx context.Context, conns []*Conn) error {
-	return await(ctx, gossipInterval, func() error {
+	return clock.Await(ctx, gossipInterval, func() error {
 		views := make([]Nodes, len(conns))
 		for i, c := range conns {
 			var err error
