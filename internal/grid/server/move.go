@@ -2,12 +2,15 @@ package server
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"net"
 	"slices"
 	"strconv"
 	"time"
+
+	"github.com/sidingdb/siding/internal/clock"
 )
 
 // MigrateTimeout is how long MIGRATE waits for the target at any one step.
@@ -126,7 +129,7 @@ const epochPatience = 15 * time.Second
 func awaitEpoch(ctx context.Context, from, to *Conn) error {
 	ctx, cancel := context.WithTimeout(ctx, epochPatience)
 	defer cancel()
-	return Await(ctx, func() error {
+	return clock.Await(ctx, gossipInterval, func() error {
 		own, err := from.Nodes(ctx)
 		if err != nil {
 			return err
@@ -136,7 +139,8 @@ func awaitEpoch(ctx context.Context, from, to *Conn) error {
 			return err
 		}
 		if source, _ := heard.ByID(own.Myself().ID); source.Epoch < own.Myself().Epoch {
-			return fmt.Errorf("%s has not heard the latest from %s", to.Addr, from.Addr)
+			// Gossip stops for half a node time-out when a ping is lost with its link.
+			return errors.Join(fmt.Errorf("%s has not heard the latest from %s", to.Addr, from.Addr), from.Greet(ctx, to.Addr, heard.Myself().BusPort))
 		}
 		return nil
 	})
