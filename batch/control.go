@@ -75,7 +75,7 @@ func (db *DB) despiteConflicts(ctx context.Context, f func() error) error {
 		if err := f(); err == nil || db.classify(err) != dialect.Conflict {
 			return err
 		}
-		if !clock.Sleep(ctx, backoff(50*time.Millisecond, tries, 5*time.Second)) {
+		if !clock.Sleep(ctx, clock.Backoff(50*time.Millisecond, tries, 5*time.Second)) {
 			return context.Cause(ctx)
 		}
 	}

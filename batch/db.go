@@ -110,16 +110,11 @@ func (db *DB) withLock(ctx context.Context, name string, limits dialect.Limits, 
 			case tries > 5 && waiting != nil:
 				waiting()
 			}
-			if !clock.Sleep(ctx, backoff(2*time.Millisecond, tries, 200*time.Millisecond)) {
+			if !clock.Sleep(ctx, clock.Backoff(2*time.Millisecond, tries, 200*time.Millisecond)) {
 				return context.Cause(ctx)
 			}
 		}
 	})
-}
-
-// backoff doubles first so many times, up to most.
-func backoff(first time.Duration, times int, most time.Duration) time.Duration {
-	return min(first<<min(times, 20), most)
 }
 
 // checkFormat reports whether the control tables exist, and refuses those of another version.

@@ -2,6 +2,7 @@ package batch
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/sidingdb/siding/batch/internal/dialect"
@@ -13,20 +14,31 @@ type bench struct {
 	*task
 	session *dialect.Session
 	cursor  dialect.Cursor
+	giveWay func()
 	// texts holds the statements of the job's function, and writable those that can be rolled back.
 	texts    map[string]sqltext.Text
 	writable map[string]bool
 }
 
-// withBench runs f with a session that gives way to other transactions.
-func (t *task) withBench(ctx context.Context, f func(*bench) error) error {
-	return t.db.withSession(ctx, t.workerLimits(), func(s *dialect.Session) error {
+// withBench runs f with a session that gives way to other transactions. If the bench's giveWay is
+// called, f's context and the session end, and the error is errOverran.
+func (t *task) withBench(ctx context.Context, f func(context.Context, *bench) error) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	err := t.db.withSession(ctx, t.workerLimits(), func(s *dialect.Session) error {
 		cursor, err := t.newCursor(ctx, s)
 		if err != nil {
 			return err
 		}
-		return f(&bench{task: t, session: s, cursor: cursor, texts: map[string]sqltext.Text{}, writable: map[string]bool{}})
+		return f(ctx, &bench{
+			task: t, session: s, cursor: cursor, giveWay: func() { cancel(errOverran) },
+			texts: map[string]sqltext.Text{}, writable: map[string]bool{},
+		})
 	})
+	if errors.Is(context.Cause(ctx), errOverran) {
+		return t.overran()
+	}
+	return err
 }
 
 // An effect is what the job has done to the rows of a chunk.

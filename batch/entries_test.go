@@ -58,7 +58,7 @@ func TestACustomerWhoComesThroughAnIndexIsNoDeadlockVictim(t *testing.T) {
 					}
 					announce()
 					return change(ctx, tx, rows)
-				}), steady(20))
+				}), allowing(steady(20), "cards.entries"))
 				select {
 				case <-locked:
 				case <-r.ended:
@@ -79,7 +79,7 @@ func TestARowWhoseIndexEntryIsHeldIsPutOffAlone(t *testing.T) {
 			everywhere(t, func(b *bank) {
 				customer, job := b.holdEntry(index, condition), fee()
 				job.SQL = append(job.SQL, batch.Statement{SQL: recode})
-				r := b.start(b.engine, job, steady(20))
+				r := b.start(b.engine, job, allowing(steady(20), "cards.entries", "cards.by_note"))
 				b.await("a chunk that is put off", func() bool {
 					return b.status().Runners != nil && b.number("SELECT count(*) FROM @chunks WHERE last_error IS NOT NULL") > 0
 				})
@@ -99,6 +99,6 @@ func TestAHeldEntryOfAnIndexThatTheJobLeavesAloneDelaysNothing(t *testing.T) {
 	t.Parallel()
 	b := newBank(t, servers.Database(t, string(stack.OracleMySQL)))
 	b.holdEntry(uniqueIndex, "code = 190")
-	b.run(fee(), steady(20), nil)
+	b.run(fee(), allowing(steady(20), "cards.by_note"), nil)
 	b.chargedOnce("status = 0")
 }

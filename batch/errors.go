@@ -30,7 +30,8 @@ func invalidf(format string, args ...any) error { return &InvalidError{fmt.Error
 
 // classify says what kind of fault an error is.
 func (db *DB) classify(err error) dialect.Fault {
-	if _, refused := errors.AsType[dialect.RefusalError](err); refused {
+	_, refused := errors.AsType[dialect.RefusalError](err)
+	if _, waits := errors.AsType[dialect.WaitsError](err); refused || waits {
 		return dialect.BadStatement
 	}
 	return db.dialect.Classify(err)

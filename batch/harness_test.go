@@ -145,9 +145,15 @@ func charge(ctx context.Context, tx *batch.Tx) error {
 	return err
 }
 
-// steady gives chunks of a fixed size, however busy the machine is.
+// steady gives chunks of a fixed size, however busy the machine is, and lets the job add its receipts.
 func steady(rows int) batch.Options {
-	return batch.Options{Workers: 1, ChunkRows: rows, ChunkTime: time.Hour, HungAfter: patience, MaxSlotLag: batch.Off}
+	return batch.Options{Workers: 1, ChunkRows: rows, ChunkTime: time.Hour, HungAfter: patience, MaxSlotLag: batch.Off, AllowWaitsIn: []string{"receipts"}}
+}
+
+// allowing lets the job wait in some more places.
+func allowing(o batch.Options, places ...string) batch.Options {
+	o.AllowWaitsIn = append(o.AllowWaitsIn, places...)
+	return o
 }
 
 func with(o batch.Options, change func(*batch.Options)) batch.Options {
@@ -213,11 +219,7 @@ func (r *runner) wait(want error) batch.Report {
 
 func (b *bank) await(what string, done func() bool) {
 	b.Helper()
-	for deadline := time.Now().Add(patience); !done(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			b.Fatal("gave up waiting for", what)
-		}
-	}
+	stacktest.Await(b, what, done)
 }
 
 // status returns the zero Status while there is no job, or no database.

@@ -94,7 +94,7 @@ func TestParametersStayValuesAndTotalsKeepEveryDigit(t *testing.T) {
 				{SQL: "SELECT sum(id * {{rate}}) AS amount, count(*) AS n, 'x' AS label FROM cards WHERE {{chunk}}"},
 			},
 			Assert: []string{"n = rows"}, Checks: []string{"{{amount}} = 465 * {{rate}}"},
-		}, steady(7), nil)
+		}, allowing(steady(7), "notes"), nil)
 		if diff := cmp.Diff(batch.Totals{"amount": "5740740689073810.0465", "n": "30"}, report.Totals); diff != "" {
 			b.Error(diff)
 		}
@@ -165,7 +165,7 @@ func TestAFunctionsValuesArriveWholeAndItsFaultsStayWithTheirRows(t *testing.T) 
 			return nil
 		})
 		job.Totals = []string{"amount", "whole"}
-		report := b.run(job, steady(8), batch.ErrFailed)
+		report := b.run(job, allowing(steady(8), "sink"), batch.ErrFailed)
 		b.chargedOnce("status = 0 AND id NOT IN (3, 4, 5)")
 		if diff := cmp.Diff(batch.Totals{"amount": "1.5", "whole": "15"}, report.Totals); diff != "" || report.Rows.Failed != 3 {
 			b.Error(diff, report.Failures)
@@ -214,7 +214,7 @@ func TestThePrintedSchemaSufficesForAPlainRole(t *testing.T) {
 			b.Errorf("without the tables: %v", err)
 		}
 		b.exec(plain.Schema(role))
-		b.start(plain, fee(), batch.Options{}).wait(nil)
+		b.start(plain, fee(), allowing(batch.Options{}, "receipts")).wait(nil)
 		b.chargedOnce("status = 0")
 
 		b.exec("UPDATE @format SET version = 2")

@@ -21,9 +21,10 @@ const (
 type Options struct {
 	// Workers is the number of chunks in flight. The default is the CPUs less one, and at least one.
 	Workers int
-	// ChunkRows is the most rows in a transaction; 1,000 by default.
+	// ChunkRows is the most rows in a transaction; by default 2,000 on PostgreSQL, and 1,000 on MySQL and MariaDB.
 	ChunkRows int
-	// ChunkTime is the time that chunks are cut to fit; 50 ms by default.
+	// ChunkTime is the time that chunks are cut to fit; 50 ms by default. A chunk that has taken twice as
+	// long, and at least 200 ms, is rolled back as soon as another transaction waits for it.
 	ChunkTime time.Duration
 	// HungAfter is how long a chunk may take before its worker is replaced; 30 s by default.
 	HungAfter time.Duration
@@ -31,6 +32,9 @@ type Options struct {
 	MaxFailures int
 	// Patience is how long the database may be out of reach; 5 minutes by default.
 	Patience time.Duration
+	// AllowWaitsIn names the tables, indexes, triggers and functions in which a chunk may wait for a lock
+	// on MySQL, although a deadlock would roll an online transaction back. A refusal gives the names.
+	AllowWaitsIn []string
 
 	// Rate is the most rows a second, which the job's runners share. 0 is no limit.
 	Rate int
@@ -99,7 +103,6 @@ func (o Options) withDefaults() (Options, error) {
 		return o, invalidf("a count, a rate or a time must not be negative")
 	}
 	o.Workers = cmp.Or(o.Workers, min(max(runtime.GOMAXPROCS(0)-1, 1), MaxWorkers))
-	o.ChunkRows = cmp.Or(o.ChunkRows, 1000)
 	o.ChunkTime = cmp.Or(o.ChunkTime, 50*time.Millisecond)
 	o.HungAfter = cmp.Or(o.HungAfter, 30*time.Second)
 	o.MaxFailures = cmp.Or(o.MaxFailures, 100)

@@ -16,6 +16,9 @@ type pace struct {
 	reason   string
 }
 
+// offHours starts the reason of a runner that waits for its window.
+const offHours = "the window "
+
 func halt(format string, args ...any) pace { return pace{1, fmt.Sprintf(format, args...)} }
 
 // rest returns the pause after a chunk that took so long: up to four times as long again.
@@ -75,7 +78,7 @@ func (g *governor) measure(ctx context.Context, state State) pace {
 	case state == Paused:
 		return halt("`siding batch resume`: the job is paused")
 	case !g.options.Window.isOpen(time.Now()):
-		return halt("the window %s", g.options.Window)
+		return halt(offHours+"%s", g.options.Window)
 	}
 	if g.probe != nil {
 		switch wait, err := g.db.holds(ctx, g.db.pool, *g.probe, g.args); {

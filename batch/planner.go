@@ -68,7 +68,7 @@ func (d *dealer) flush() error {
 // scan reads the keys of the table's rows, or of its eligible ones, in a session of its own.
 func (t *task) scan(ctx context.Context, eligibleOnly bool, visit func(key []byte, addr dialect.Addr) error) error {
 	return t.db.withSession(ctx, t.limits(), func(s *dialect.Session) error {
-		if err := t.table.Open(s, t.where, t.args, t.chunkRows).Scan(ctx, eligibleOnly, visit); err != nil {
+		if err := t.open(s).Scan(ctx, eligibleOnly, visit); err != nil {
 			return fmt.Errorf("read %s: %w", t.table.Name(), err)
 		}
 		return nil

@@ -88,28 +88,40 @@ func (db *DB) Preview(ctx context.Context, job Job, options Options) (Preview, e
 	if err != nil {
 		return Preview{}, err
 	}
-	err = t.withBench(ctx, func(b *bench) error {
-		if first != nil {
-			p.Sample = &Sample{Counts: []int64{}, Changes: []RowChange{}}
-			sampling, cancel := context.WithTimeout(ctx, t.options.HungAfter)
-			defer cancel()
-			rows := first[:newSizer(t.options.ChunkTime, t.chunkRows).take(len(first))]
-			if err := b.try(sampling, rows, p.Sample); sampling.Err() != nil && ctx.Err() == nil {
-				return fmt.Errorf("the sample of %d rows was cancelled after %s (hung_after); look for a missing index", len(rows), t.options.HungAfter)
-			} else if err != nil {
-				p.Sample.Error = err.Error()
-			}
-			if _, err := b.session.ExecContext(ctx, "ROLLBACK"); err != nil {
-				return err
-			}
+	if first != nil {
+		p.Sample = &Sample{Counts: []int64{}, Changes: []RowChange{}}
+		if err := t.withSentry(ctx, func() error { return t.sample(ctx, first, p.Sample) }); err != nil {
+			return p, err
 		}
-		indexes, err := t.droppable(ctx, b.session)
+	}
+	if len(t.outputs) == 0 {
+		return p, nil
+	}
+	err = db.withSession(ctx, t.limits(), func(s *dialect.Session) error {
+		indexes, err := t.droppable(ctx, s)
 		for _, index := range indexes {
 			p.Indexes = append(p.Indexes, index.Name)
 		}
 		return err
 	})
 	return p, err
+}
+
+// sample tries the job on as much of a chunk as a worker would start with.
+func (t *task) sample(ctx context.Context, chunk []dialect.Row, s *Sample) error {
+	rows := chunk[:newSizer(t.options.ChunkTime, t.chunkRows).take(len(chunk))]
+	return t.withBench(ctx, func(ctx context.Context, b *bench) error {
+		defer t.sentry.guard(b.session.Token, b.giveWay)()
+		sampling, cancel := context.WithTimeout(ctx, t.options.HungAfter)
+		defer cancel()
+		if err := b.try(sampling, rows, s); sampling.Err() != nil && ctx.Err() == nil {
+			return fmt.Errorf("the sample of %d rows was cancelled after %s (hung_after); look for a missing index", len(rows), t.options.HungAfter)
+		} else if err != nil {
+			s.Error = err.Error()
+		}
+		_, err := b.session.ExecContext(ctx, "ROLLBACK")
+		return err
+	})
 }
 
 func (t *task) findExisting(ctx context.Context, p *Preview) error {

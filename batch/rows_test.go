@@ -207,7 +207,7 @@ func TestAJobWithNoEligibleRowIsDone(t *testing.T) {
 		b.cards(10)
 		job := fee()
 		job.Where, job.Checks = "status = 7", []string{"{{charged}} = 0"}
-		if report := b.run(job, batch.Options{}, nil); report.State != batch.Done || report.Rows.Planned != 0 {
+		if report := b.run(job, steady(10), nil); report.State != batch.Done || report.Rows.Planned != 0 {
 			b.Errorf("%+v", report)
 		}
 	})
@@ -317,14 +317,14 @@ func TestSlowChunksAreCutToFitTheirTime(t *testing.T) {
 		b.cards(100)
 		var calls atomic.Int64
 		b.run(withFunc(func(ctx context.Context, tx *batch.Tx, rows []batch.Row) error {
-			if calls.Add(1) == 1 {
+			switch call := calls.Add(1); {
+			case call == 1:
 				time.Sleep(100 * time.Millisecond)
+			case call == 2 && len(rows) > 45/4:
+				b.Errorf("the chunk after a slow one has %d rows", len(rows))
 			}
 			return charge(ctx, tx)
 		}), with(steady(45), func(o *batch.Options) { o.ChunkTime = 20 * time.Millisecond }), nil)
 		b.chargedOnce("status = 0")
-		if second := b.number("SELECT planned FROM @chunks WHERE chunk = 46"); second > 9 {
-			b.Errorf("the chunk after a slow one has %d rows", second)
-		}
 	})
 }

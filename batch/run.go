@@ -106,11 +106,16 @@ func (r *run) finalReport(ctx context.Context, result error) (report Report, _ e
 	ctx, cancel := context.WithTimeout(ctx, min(r.options.Patience, time.Minute))
 	defer cancel()
 	err := r.persist(ctx, func() (err error) {
-		if err := r.db.on(r.db.pool).signOff(ctx, r.Name, r.runner); err != nil {
+		l := r.db.on(r.db.pool)
+		if err := l.signOff(ctx, r.Name, r.runner); err != nil {
 			return err
 		}
-		report, err = r.db.Report(ctx, r.Name)
-		return err
+		if report, err = r.db.Report(ctx, r.Name); err != nil {
+			return err
+		}
+		// The workers do not know of the commits whose answers were lost.
+		return l.one(ctx, "SELECT COALESCE(sum(processed), 0) FROM @chunks WHERE job = ? AND POSITION(? IN worker) = 1",
+			[]any{r.Name, r.runner + "/"}, &report.ByThisRun)
 	})
 	if err != nil {
 		r.options.Log.Warn("the report cannot be read; `siding batch status` has it", "error", err)
@@ -159,7 +164,7 @@ func (r *run) persist(ctx context.Context, f func() error) error {
 		case r.board.lost(err) > r.options.Patience:
 			return r.outOfReach(err)
 		}
-		if !clock.Sleep(ctx, backoff(20*time.Millisecond, tries, time.Second)) {
+		if !clock.Sleep(ctx, clock.Backoff(20*time.Millisecond, tries, time.Second)) {
 			return context.Cause(ctx)
 		}
 	}
@@ -219,8 +224,10 @@ func (r *run) work(ctx context.Context) error {
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(grace, abort) })()
 
 	r.board.enter(phaseWorking)
-	err := r.pool.Run(lingering, func(working context.Context, handle *pool.Worker) error {
-		return newWorker(r, handle).live(ctx, working)
+	err := r.withSentry(lingering, func() error {
+		return r.pool.Run(lingering, func(working context.Context, handle *pool.Worker) error {
+			return newWorker(r, handle).live(ctx, working)
+		})
 	})
 	if err != nil {
 		return err

@@ -50,5 +50,11 @@ func (s sizer) after(rows int, took time.Duration) sizer {
 	return s
 }
 
+// cut returns the sizer once a chunk of so many rows has been ended for taking too long.
+func (s sizer) cut(rows int) sizer {
+	s.size = max(min(s.size, rows/4), 1)
+	return s
+}
+
 // goal gives up on a target that the fixed part makes hopeless, in place of cutting down to single rows.
 func (s sizer) goal() time.Duration { return max(s.target, 2*s.fixed) }

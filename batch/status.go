@@ -78,6 +78,9 @@ type Runner struct {
 	RowsPerSecond float64 `json:"rows_per_second"`
 }
 
+// OffHours reports whether the runner waits for its window to open.
+func (r Runner) OffHours() bool { return strings.HasPrefix(r.Waiting, offHours) }
+
 // Rate returns the job's recent rows a second.
 func (s Status) Rate() (rate float64) {
 	for _, r := range s.Runners {
@@ -136,6 +139,8 @@ type Report struct {
 	ProcessedByVersion map[int]int64 `json:"processed_by_version"`
 	// DroppedIndexes names the indexes that are still to be rebuilt.
 	DroppedIndexes []string `json:"dropped_indexes"`
+	// ByThisRun counts the rows that the call of Run which returns the report has processed.
+	ByThisRun int64 `json:"-"`
 }
 
 // ReportedKeys is the most keys that a Report lists of one kind.

@@ -1,8 +1,10 @@
 package batch
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"maps"
 	"strings"
@@ -31,6 +33,7 @@ type task struct {
 	// outputs holds the resolved names of RebuildIndexes.
 	outputs []string
 	probe   *sqltext.Text
+	sentry  sentry
 }
 
 // newTask does all the checking that needs no connection.
@@ -70,24 +73,36 @@ func (t *task) inspect(ctx context.Context) error {
 		if t.table, err = t.db.dialect.Describe(ctx, s, strings.TrimSpace(t.Table), t.Key); err != nil {
 			return t.db.blame("table", err)
 		}
-		t.chunkRows = min(t.options.ChunkRows, t.table.MostRows(t.mostChunks()))
-		if _, err := t.newCursor(ctx, s); err != nil {
-			return err
-		}
+		t.chunkRows = min(cmp.Or(t.options.ChunkRows, t.table.UsualRows()), t.table.MostRows(t.mostChunks()))
 		if err := t.inspectTargets(ctx, s); err != nil {
 			return err
 		}
-		return t.inspectConditions(ctx, s)
+		if err := t.inspectConditions(ctx, s); err != nil {
+			return err
+		}
+		_, err = t.newCursor(ctx, s)
+		return err
 	})
 }
 
-// newCursor prepares the job's statements in a session.
+func (t *task) open(s *dialect.Session) dialect.Cursor {
+	return t.table.Open(s, dialect.Job{Where: t.where, Args: t.args, Size: t.chunkRows, AllowWaitsIn: t.options.AllowWaitsIn})
+}
+
+// newCursor prepares the job's statements in a session. It refuses the waits of all of them at once.
 func (t *task) newCursor(ctx context.Context, s *dialect.Session) (dialect.Cursor, error) {
-	cursor := t.table.Open(s, t.where, t.args, t.chunkRows)
+	cursor := t.open(s)
+	var all dialect.WaitsError
 	for i, text := range t.statements {
-		if err := cursor.Prepare(ctx, text, t.args); err != nil {
+		err := cursor.Prepare(ctx, text, t.args)
+		if waits, ok := errors.AsType[dialect.WaitsError](err); ok {
+			all = append(all, waits...)
+		} else if err != nil {
 			return nil, t.db.blame(statementPart(i), err)
 		}
+	}
+	if all != nil {
+		return nil, t.db.blame("sql", all)
 	}
 	return cursor, nil
 }

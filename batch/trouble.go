@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sidingdb/siding/batch/internal/dialect"
+	"github.com/sidingdb/siding/internal/clock"
 )
 
 // A remedy is what to do with a chunk that has been rolled back.
@@ -70,7 +71,7 @@ func note(text string) sql.NullString { return sql.NullString{String: text, Vali
 
 // postponed is a piece that is tried again after a delay that grows with its attempts.
 func postponed(rows []dialect.Row, attempts int, why string) piece {
-	return piece{state: ChunkPending, rows: rows, attempts: attempts, lastError: note(why), delay: backoff(25*time.Millisecond, attempts, 2*time.Second)}
+	return piece{state: ChunkPending, rows: rows, attempts: attempts, lastError: note(why), delay: clock.Backoff(25*time.Millisecond, attempts, 2*time.Second)}
 }
 
 // pieces returns what the remedy makes of a claim, whose attempts include the trouble's.

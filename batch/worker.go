@@ -75,11 +75,11 @@ func (w *worker) live(ctx, working context.Context) error {
 		stop()
 	})()
 	err := errExpired
-	for errors.Is(err, errExpired) {
+	for errors.Is(err, errExpired) || errors.Is(err, errOverran) {
 		err = w.persist(ctx, func() error {
 			w.handle.Begin("connect")
 			defer w.handle.End()
-			return w.withBench(working, func(b *bench) error { return w.turns(ctx, working, b) })
+			return w.withBench(working, func(working context.Context, b *bench) error { return w.turns(ctx, working, b) })
 		})
 	}
 	if errors.Is(err, errNoMore) || ctx.Err() != nil {
@@ -126,7 +126,7 @@ func (w *worker) turns(ctx, working context.Context, b *bench) error {
 func (w *worker) pause(p pace, rows int, took time.Duration) time.Duration {
 	pause := p.rest(took)
 	if w.misses > 1 {
-		pause += backoff(time.Millisecond, w.misses, 250*time.Millisecond)
+		pause += clock.Backoff(time.Millisecond, w.misses, 250*time.Millisecond)
 	}
 	if w.limiter == nil || rows == 0 {
 		return pause
@@ -181,6 +181,16 @@ func (w *worker) turn(ctx context.Context, b *bench) (settled int, err error) {
 func (w *worker) process(ctx context.Context, b *bench, c *claim, began time.Time) (settled int, err error) {
 	a := &attempt{claim: c, tried: w.sizer.take(len(c.rows))}
 	w.attempt.Store(a)
+	release := w.sentry.guard(b.session.Token, func() {
+		w.blame(halveLater, w.overran())
+		b.giveWay()
+	})
+	defer func() {
+		if release(); errors.Is(context.Cause(ctx), errOverran) {
+			w.sizer, w.careful, settled = w.sizer.cut(a.tried), true, 0
+			w.board.waitingFor("a turn between online transactions: " + w.overran().Error())
+		}
+	}()
 	rows := c.rows[:a.tried]
 	fates, err := b.cursor.Take(ctx, rows)
 	if err != nil {
@@ -204,6 +214,7 @@ func (w *worker) process(ctx context.Context, b *bench, c *claim, began time.Tim
 	if err := l.settle(ctx, w.Name, w.name, c, done, held, piece{state: ChunkPending, rows: c.rows[a.tried:]}); err != nil {
 		return 0, fmt.Errorf("record the chunk: %w", err)
 	}
+	release()
 	if err := l.exec(ctx, "COMMIT"); err != nil {
 		if w.db.classify(err) == dialect.Lost { // It may have committed. The next claim will show.
 			settled = done.size()

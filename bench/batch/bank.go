@@ -25,6 +25,14 @@ const (
 	firstCard, scatter, modulus = 6222020000000000, 6180339887, 9999999967
 )
 
+// growWAL gives a new server the segments that one in service has to recycle. While PostgreSQL makes a
+// segment, every commit waits, whoever has written the WAL.
+const (
+	growWAL = `DO $$ BEGIN WHILE (SELECT count(*) FROM pg_ls_waldir()) < %d LOOP
+	PERFORM pg_logical_emit_message(false, 'bench', ''), pg_switch_wal(); END LOOP; END $$`
+	cardsASegment = 40_000
+)
+
 // A bank is a server with the examples' tables. Its commits are durable.
 type bank struct {
 	// DB prepares the statements that have arguments.
@@ -41,6 +49,7 @@ func startBank(ctx context.Context, p part, rows int) (*bank, error) {
 		// A vacuum or a checkpoint would fall on one side of a comparison only.
 		server, err := stack.StartPostgres(ctx, stack.PostgresConfig{Fsync: true, Settings: map[string]string{
 			"shared_buffers": fmt.Sprint(p.buffers, "MB"), "autovacuum": "off", "max_wal_size": "20GB", "checkpoint_timeout": "1h", "wal_level": "replica",
+			"min_wal_size": "20GB",
 		}})
 		if err != nil {
 			return nil, err
@@ -107,7 +116,8 @@ func (k *bank) fill(ctx context.Context) error {
 	case postgres:
 		statements = append(statements, "ALTER TABLE card_info DROP CONSTRAINT card_info_pkey",
 			cards+fmt.Sprintf("(SELECT generate_series(1, %d::bigint) i) n", k.rows),
-			"SET LOCAL maintenance_work_mem = '1GB'; ALTER TABLE card_info ADD PRIMARY KEY (card_no)", "VACUUM FREEZE ANALYZE card_info", "CHECKPOINT")
+			"SET LOCAL maintenance_work_mem = '1GB'; ALTER TABLE card_info ADD PRIMARY KEY (card_no)", "VACUUM FREEZE ANALYZE card_info",
+			fmt.Sprintf(growWAL, k.rows/cardsASegment+8), "CHECKPOINT")
 	case "mariadb":
 		statements = append(statements, cards+fmt.Sprintf("(SELECT seq i FROM seq_1_to_%d) n", k.rows), "ANALYZE TABLE card_info")
 	default:

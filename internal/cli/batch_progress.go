@@ -4,17 +4,17 @@ import (
 	"cmp"
 	"fmt"
 	"net"
-	"net/http"
 	"sync/atomic"
 	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/vbauerster/mpb/v8"
 	"github.com/vbauerster/mpb/v8/decor"
 
 	"github.com/sidingdb/siding/batch"
+	"github.com/sidingdb/siding/internal/admin"
+	"github.com/sidingdb/siding/internal/monitor"
 )
 
 // A jobDisplay shows a run's progress: as a bar on a terminal, otherwise as log lines, and as metrics.
@@ -101,12 +101,8 @@ func serveJobMetrics(addr string, d *jobDisplay) (stop func(), err error) {
 	if err != nil {
 		return nil, usagef("--metrics: %w", err)
 	}
-	registry := prometheus.NewRegistry()
+	registry := monitor.ProcessMetrics()
 	registry.MustRegister(d)
-	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
-	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
-	go func() { _ = server.Serve(listener) }() // It ends with stop, and the job does not depend on it.
 	d.log.Info("serving metrics", "addr", listener.Addr().String())
-	return func() { _ = server.Close() }, nil
+	return admin.ServeMetrics(listener, registry), nil
 }

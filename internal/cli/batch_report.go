@@ -36,14 +36,19 @@ func (l jobList) write(w io.Writer) {
 // A jobResult is the report of `siding batch run`.
 type jobResult struct {
 	batch.Report
-	// Seconds is how long this run took.
-	Seconds float64 `json:"seconds"`
+	// Processed and Seconds are this run's own.
+	Processed int64   `json:"processed_by_this_run"`
+	Seconds   float64 `json:"seconds"`
 }
 
 func (r jobResult) write(w io.Writer) {
 	r.Error = "" // The command's own error says it.
 	jobReport(r.Report).write(w)
-	fmt.Fprintf(w, "This run took %.1f s.\n", r.Seconds)
+	if r.State == batch.Done && r.Processed == 0 && r.Rows.Processed > 0 {
+		fmt.Fprintln(w, "This run changed no row: other runs had processed them all.")
+		return
+	}
+	fmt.Fprintf(w, "This run processed %s in %.1f s.\n", count(r.Processed, "row", "rows"), r.Seconds)
 }
 
 type jobReport batch.Report

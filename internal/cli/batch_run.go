@@ -22,7 +22,7 @@ type jobFlags struct {
 func (f *jobFlags) register(cmd *cobra.Command) {
 	cmd.Flags().StringArrayVar(&f.params, "param", nil, "set a parameter, as `NAME=VALUE`; repeat it for more")
 	cmd.Flags().IntVar(&f.workers, "workers", 0, "work on `N` chunks at once; the default is the CPUs less one")
-	cmd.Flags().IntVar(&f.chunkRows, "chunk-rows", 0, "put at most `N` rows in a transaction; 1,000 by default")
+	cmd.Flags().IntVar(&f.chunkRows, "chunk-rows", 0, "put at most `N` rows in a transaction; by default 2,000, and 1,000 on MySQL and MariaDB")
 }
 
 func (f *jobFlags) load(cmd *cobra.Command, file string) (batch.Job, batch.Options, error) {
@@ -169,7 +169,7 @@ func (b *batchApp) runJob(ctx context.Context, db *batch.DB, job batch.Job, opti
 	r, err := db.Run(ctx, job, options)
 	shown.close()
 	if r.Name != "" {
-		result := jobResult{r, time.Since(began).Seconds()}
+		result := jobResult{r, r.ByThisRun, time.Since(began).Seconds()}
 		err = errors.Join(err, report(b.app, result, result.write))
 	}
 	return err

@@ -32,6 +32,7 @@ type jobFile struct {
 	HungAfter     time.Duration `yaml:"hung_after"`
 	MaxFailures   int           `yaml:"max_failures"`
 	Patience      time.Duration `yaml:"patience"`
+	AllowWaitsIn  []string      `yaml:"allow_waits_in"`
 	Rate          int           `yaml:"rate"`
 	Window        Window        `yaml:"window"`
 	WaitWhile     string        `yaml:"wait_while"`
@@ -105,7 +106,8 @@ func ParseJob(file string, text []byte, env yamlfile.Env) (batch.Job, batch.Opti
 	}
 	return job, batch.Options{
 		Workers: f.Workers, ChunkRows: f.ChunkRows, ChunkTime: f.ChunkTime, HungAfter: f.HungAfter,
-		MaxFailures: f.MaxFailures, Patience: f.Patience, Rate: f.Rate, Window: batch.Window(f.Window), WaitWhile: f.WaitWhile,
+		MaxFailures: f.MaxFailures, Patience: f.Patience, AllowWaitsIn: f.AllowWaitsIn,
+		Rate: f.Rate, Window: batch.Window(f.Window), WaitWhile: f.WaitWhile,
 		MaxReplicaLag: time.Duration(f.MaxReplicaLag), Replicas: f.Replicas, MaxSlotLag: int64(f.MaxSlotLag),
 	}, p.Err()
 }

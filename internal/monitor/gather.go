@@ -5,7 +5,6 @@ import (
 	"context"
 	"os"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -149,7 +148,7 @@ func (d Database) after(jobs []batch.Status, err error, now time.Time) Database 
 	next := Database{Name: d.Name, Jobs: jobs, moved: map[string]progress{}}
 	for _, job := range jobs {
 		// Planning, indexes and the final check take as long as they take, and a job may have hours.
-		offHours := slices.ContainsFunc(job.Runners, func(r batch.Runner) bool { return strings.HasPrefix(r.Waiting, "the window") })
+		offHours := slices.ContainsFunc(job.Runners, batch.Runner.OffHours)
 		if job.State != batch.Running || job.Rows.Pending == 0 || offHours {
 			continue
 		}

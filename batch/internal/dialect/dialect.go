@@ -33,6 +33,8 @@ type Dialect interface {
 	Enter(ctx context.Context, s *Session, limits Limits) error
 	// Terminate ends the session with a token, if it still exists.
 	Terminate(ctx context.Context, q Querier, token string) error
+	// Awaited returns those of some sessions' tokens for whose locks another program may be waiting.
+	Awaited(ctx context.Context, q Querier, tokens []string) ([]string, error)
 	// TryLock takes a named lock until the session ends, and reports false if another has it.
 	TryLock(ctx context.Context, s *Session, name string) (bool, error)
 	// Zone returns the session's time zone.
@@ -80,10 +82,21 @@ type Table interface {
 	Key() []string
 	// Stride is the number of chunks among which neighboring rows are dealt out.
 	Stride() int
+	// UsualRows is the largest chunk unless the job says otherwise.
+	UsualRows() int
 	// MostRows is the largest chunk for statements that use {{chunk}} up to so many times.
 	MostRows(uses int) int
-	// Open returns a cursor for chunks of up to size rows.
-	Open(s *Session, where sqltext.Text, args Args, size int) Cursor
+	Open(s *Session, job Job) Cursor
+}
+
+// A Job is what a Cursor knows of its job.
+type Job struct {
+	Where sqltext.Text
+	Args  Args
+	// Size is the most rows of a chunk.
+	Size int
+	// AllowWaitsIn holds the places of the Waits that the user has accepted.
+	AllowWaitsIn []string
 }
 
 // A Cursor works on one chunk after another in one session.
@@ -91,7 +104,8 @@ type Cursor interface {
 	// Scan reads the keys of all rows, or of the eligible ones, from one snapshot and in the order in
 	// which they are stored. The key's bytes are valid during the call only.
 	Scan(ctx context.Context, eligibleOnly bool, visit func(key []byte, addr Addr) error) error
-	// Prepare readies a statement outside any transaction, and finds what is wrong with it.
+	// Prepare readies a statement outside any transaction, and finds what is wrong with it. Like every
+	// call that takes or makes a statement, it returns a WaitsError for one that could cost a customer a transaction.
 	Prepare(ctx context.Context, text sqltext.Text, args Args) error
 
 	// Begin starts a transaction. Unless it is careful, the dialect may rely on a snapshot in place of

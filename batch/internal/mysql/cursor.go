@@ -2,7 +2,6 @@ package mysql
 
 import (
 	"context"
-	"database/sql"
 	"database/sql/driver"
 	"fmt"
 	"math/bits"
@@ -14,9 +13,6 @@ import (
 
 // A cursor always locks its rows first, without waiting. If it ever waited for a row, InnoDB could
 // find a deadlock, and would roll back the smaller transaction: the online one.
-//
-// A list of keys has size places, or a half, a quarter and so on of that, the last of them filled with
-// repeats. So a statement is prepared for few sizes, and a chunk that was cut still costs less.
 type cursor struct {
 	*table
 	session *dialect.Session
@@ -32,34 +28,12 @@ type cursor struct {
 	// span is nil, or a pass over it has met every row taken.
 	span span
 	// guarded holds the indexes whose entries are taken with the rows, for the sake of the examined statements.
-	guarded  []*secondary
-	examined []string
-}
-
-// sight runs a query for the key of some rows, and a test's value.
-func (c *cursor) sight(ctx context.Context, b *binder, test, rest string, visit func(key []byte, passed bool) error) error {
-	fields := make([][]byte, len(c.key))
-	var dest []any
-	for i := range fields {
-		dest = append(dest, (*sql.RawBytes)(&fields[i]))
-	}
-	var passed int64
-	dest = append(dest, &passed)
-	query := fmt.Sprintf("SELECT %s, (%s) IS TRUE FROM %s FORCE INDEX (%s) WHERE %s", c.keyTexts(), test, c.name, quote(c.index), rest)
-	var key []byte
-	ctx, abort := context.WithCancel(ctx)
-	defer abort()
-	return dialect.Each(ctx, c.session, skipping(query), b.args, func(rows *sql.Rows) error {
-		err := rows.Scan(dest...)
-		if err == nil {
-			key = dialect.AppendKey(key[:0], fields)
-			err = visit(key, passed == 1)
-		}
-		if err != nil {
-			abort() // Closing the rows would read the rest of the table.
-		}
-		return err
-	})
+	guarded  []*index
+	examined map[string]precautions
+	// allowed holds the places in which a statement may wait.
+	allowed []string
+	// stored holds the server's stored functions, once they have been read.
+	stored []routine
 }
 
 func (c *cursor) Scan(ctx context.Context, eligibleOnly bool, visit func([]byte, dialect.Addr) error) error {
@@ -68,7 +42,7 @@ func (c *cursor) Scan(ctx context.Context, eligibleOnly bool, visit func([]byte,
 	if eligibleOnly {
 		condition = "(" + b.render(c.where, c.args, nil) + ")"
 	}
-	return c.sight(ctx, &b, "TRUE", condition+" ORDER BY "+c.keyColumns(""), func(key []byte, _ bool) error { return visit(key, 0) })
+	return c.sight(ctx, c.session, "TRUE", condition+" ORDER BY "+c.keyColumns(""), b.args, func(key []byte, _ bool) error { return visit(key, 0) })
 }
 
 func (c *cursor) Prepare(ctx context.Context, text sqltext.Text, args dialect.Args) error {
@@ -78,39 +52,20 @@ func (c *cursor) Prepare(ctx context.Context, text sqltext.Text, args dialect.Ar
 	if _, err := c.session.Prepare(ctx, query); err != nil {
 		return err
 	}
-	return c.guardFor(ctx, text)
+	p, err := c.examine(ctx, text)
+	if err == nil {
+		err = p.prepare(ctx, c, args)
+	}
+	if err != nil {
+		return err
+	}
+	return c.guard(ctx, p.entries)
 }
 
 func (c *cursor) Begin(ctx context.Context, careful bool) error {
 	c.stumbled = c.stumbled && careful
 	_, err := c.session.ExecContext(ctx, "BEGIN")
 	return err
-}
-
-// among returns the condition that a row's key is in a list that keyList has made.
-func (c *cursor) among(alias string, list []any) string { return c.hasKey(alias, len(list)/len(c.key)) }
-
-// keyList returns the arguments for a list of keys. With no rows, they are NULL.
-func (c *cursor) keyList(rows []dialect.Row) (args []any, err error) {
-	const shortest = 16
-	places := c.size
-	for places > shortest && (places+1)/2 >= len(rows) {
-		places = (places + 1) / 2
-	}
-	places *= len(c.key)
-	if len(rows) == 0 {
-		return make([]any, places), nil
-	}
-	args = make([]any, 0, places)
-	for _, row := range rows {
-		if args, err = c.appendKey(args, row.Key); err != nil {
-			return nil, err
-		}
-	}
-	for len(args) < places {
-		args = append(args, args[len(args)-len(c.key)])
-	}
-	return args, nil
 }
 
 func (c *cursor) Take(ctx context.Context, rows []dialect.Row) (_ []dialect.Fate, err error) {
@@ -123,7 +78,7 @@ func (c *cursor) Take(ctx context.Context, rows []dialect.Row) (_ []dialect.Fate
 	if census.Fates[len(rows)-1] != dialect.Ready { // A span looks its last key up, and a look-up waits for a lock.
 		c.span = nil
 	}
-	c.taken, err = c.keyList(census.With(dialect.Ready))
+	c.taken, err = c.keyList(census.With(dialect.Ready), c.size)
 	return census.Fates, err
 }
 
@@ -134,14 +89,14 @@ func (c *cursor) takeListed(ctx context.Context, census *dialect.Census) error {
 	if len(unseen) == 0 {
 		return nil
 	}
-	list, err := c.keyList(unseen)
+	list, err := c.keyList(unseen, c.size)
 	if err != nil {
 		return err
 	}
 	var b binder
 	test := b.render(c.where, c.args, nil)
 	b.args = append(b.args, list...)
-	return c.sight(ctx, &b, test, c.among("", list)+" FOR UPDATE SKIP LOCKED", func(key []byte, eligible bool) error {
+	return c.sight(ctx, c.session, test, c.listed("", list)+" FOR UPDATE SKIP LOCKED", b.args, func(key []byte, eligible bool) error {
 		fate := dialect.Ineligible
 		if eligible {
 			fate, c.span = dialect.Ready, nil
@@ -157,11 +112,11 @@ func (c *cursor) findHeld(ctx context.Context, census *dialect.Census) error {
 	if len(unseen) == 0 {
 		return nil
 	}
-	args, err := c.keyList(unseen)
+	args, err := c.keyList(unseen, c.size)
 	if err != nil {
 		return err
 	}
-	return c.sight(ctx, &binder{args}, "TRUE", c.among("", args), func(key []byte, _ bool) error {
+	return c.sight(ctx, c.session, "TRUE", c.listed("", args), args, func(key []byte, _ bool) error {
 		if i := census.Find(key); i >= 0 && census.Fates[i] == dialect.Missing {
 			census.Fates[i] = dialect.Held
 		}
@@ -169,9 +124,23 @@ func (c *cursor) findHeld(ctx context.Context, census *dialect.Census) error {
 	})
 }
 
+// Bind takes the statement's precautions.
 func (c *cursor) Bind(ctx context.Context, text sqltext.Text, args dialect.Args) (string, []any, error) {
+	p, err := c.examine(ctx, text)
+	if err != nil {
+		return "", nil, err
+	}
+	for _, parent := range p.parents {
+		query, values := parent.lockQuery(c, args)
+		if _, err := dialect.All(ctx, c.session, query, values...); err != nil {
+			return "", nil, err
+		}
+	}
+	if p.pin != nil {
+		return p.pin.lock(ctx, c, args)
+	}
 	query, values := c.spell(text, args)
-	return query, values, c.guardFor(ctx, text)
+	return query, values, c.guard(ctx, p.entries)
 }
 
 // spell makes a change use the key's index. Through another, such as one on the balance, it would lock
@@ -182,11 +151,17 @@ func (c *cursor) spell(text sqltext.Text, args dialect.Args) (string, []any) {
 		query := b.render(hinted, args, func(string) string { return c.takenWithin(&b) })
 		return query, b.args
 	}
-	query := b.render(text.WithIndex(c.isCalled, quote(c.index)), args, func(alias string) string {
-		b.args = append(b.args, c.taken...)
-		return c.among(alias, c.taken)
-	})
+	hinted, _ := text.WithIndex(c.isCalled, quote(c.index))
+	query := b.render(hinted, args, c.listTaken(&b))
 	return query, b.args
+}
+
+// listTaken returns a function that spells {{chunk}} as the list of the keys taken.
+func (c *cursor) listTaken(b *binder) func(alias string) string {
+	return func(alias string) string {
+		b.args = append(b.args, c.taken...)
+		return c.listed(alias, c.taken)
+	}
 }
 
 func (c *cursor) Exec(ctx context.Context, texts []sqltext.Text, args dialect.Args) ([]int64, error) {
@@ -207,7 +182,7 @@ func (c *cursor) Exec(ctx context.Context, texts []sqltext.Text, args dialect.Ar
 }
 
 func (c *cursor) Read(ctx context.Context, columns string) ([]string, []dialect.Record, error) {
-	query := fmt.Sprintf("SELECT %s, %s FROM %s FORCE INDEX (%s) WHERE %s", c.keyTexts(), columns, c.name, quote(c.index), c.among("", c.taken))
+	query := fmt.Sprintf("SELECT %s, %s FROM %s FORCE INDEX (%s) WHERE %s", c.keyTexts(), columns, c.name(), quote(c.index), c.listed("", c.taken))
 	return dialect.Records(ctx, c.session, len(c.key), query, c.taken)
 }
 
@@ -231,25 +206,45 @@ func quoteAll(names []string, separator string) string {
 	return strings.Join(quoted, separator)
 }
 
+// examineLike examines a statement that stands for those of a helper.
+func (c *cursor) examineLike(ctx context.Context, sql string) (precautions, error) {
+	text, err := sqltext.Parse(sql, sqltext.MySQL)
+	if err != nil {
+		return precautions{}, err
+	}
+	return c.examine(ctx, text)
+}
+
 func (c *cursor) Insert(ctx context.Context, table string, columns []string, rows [][]driver.Value) error {
-	head := fmt.Sprintf("INSERT INTO %s (%s) VALUES ", quoteAll(strings.Split(table, "."), "."), quoteAll(columns, ", "))
+	head := fmt.Sprintf("INSERT INTO %s (%s) ", quoteAll(strings.Split(table, "."), "."), quoteAll(columns, ", "))
+	p, err := c.examineLike(ctx, head+"SELECT NULL")
+	if err != nil {
+		return err
+	}
+	all := make([]int, len(columns))
+	for i := range all {
+		all[i] = i
+	}
 	return inPieces(rows, min(512, mostPlaceholders/len(columns)), func(rows [][]driver.Value) error {
-		var b binder
-		tuples, marks := make([]string, len(rows)), make([]string, len(columns))
-		for i, row := range rows {
-			for j, value := range row {
-				marks[j] = b.add(value)
+		for _, parent := range p.parents {
+			if err := parent.lockFor(ctx, c.session, rows); err != nil {
+				return err
 			}
-			tuples[i] = "(" + strings.Join(marks, ",") + ")"
 		}
-		_, err := c.session.ExecContext(ctx, head+strings.Join(tuples, ","), b.args...)
+		var b binder
+		tuples := b.tuples(rows, all)
+		_, err := c.session.ExecContext(ctx, head+"VALUES "+tuples, b.args...)
 		return err
 	})
 }
 
 // Update keeps its pieces small, since each row tries the branches of a CASE in turn.
 func (c *cursor) Update(ctx context.Context, columns []string, records []dialect.Record) (found int64, err error) {
-	if err := c.guard(ctx, c.changedBy(columns)); err != nil {
+	p, err := c.examineLike(ctx, fmt.Sprintf("UPDATE %s SET %s = NULL WHERE {{chunk}}", c.name(), quoteAll(columns, " = NULL, ")))
+	if err == nil {
+		err = c.guard(ctx, p.entries)
+	}
+	if err != nil {
 		return 0, err
 	}
 	when := " WHEN (" + c.keyColumns("") + ") = " + c.keyMarks() + " THEN "
@@ -270,7 +265,7 @@ func (c *cursor) Update(ctx context.Context, columns []string, records []dialect
 			}
 			assignments = append(assignments, quote(name)+" = CASE"+branches.String()+" END")
 		}
-		query := fmt.Sprintf("UPDATE %s FORCE INDEX (%s) SET %s WHERE %s", c.name, quote(c.index), strings.Join(assignments, ", "), c.hasKey("", len(records)))
+		query := fmt.Sprintf("UPDATE %s FORCE INDEX (%s) SET %s WHERE %s", c.name(), quote(c.index), strings.Join(assignments, ", "), c.hasKey("", len(records)))
 		n, err := dialect.Exec(ctx, c.session, query, append(b.args, keys...)...)
 		found += n
 		return err

@@ -24,19 +24,19 @@ func (d *Dialect) CheckWrites(ctx context.Context, q dialect.Querier, text strin
 
 func checkWrites(ctx context.Context, q dialect.Querier, within, text string, seen map[sqltext.Write]bool) error {
 	for _, write := range sqltext.Writes(text, sqltext.MySQL) {
-		database, own, full, err := find(ctx, q, within, write.Table)
+		at, _, err := find(ctx, q, within, write.Table)
 		if errors.Is(err, errNoTable) {
 			continue
 		}
 		if err != nil {
 			return err
 		}
-		if write.Table = full; seen[write] {
+		if write.Table = at.name(); seen[write] {
 			continue
 		}
 		seen[write] = true
 		var texts []string
-		err = dialect.Each(ctx, q, indirectQuery, []any{database, own, database, own, write.Verb, write.Verb}, func(rows *sql.Rows) error {
+		err = dialect.Each(ctx, q, indirectQuery, []any{at.database, at.own, at.database, at.own, write.Verb, write.Verb}, func(rows *sql.Rows) error {
 			var text sql.NullString
 			err := rows.Scan(&text)
 			texts = append(texts, text.String)
@@ -45,8 +45,8 @@ func checkWrites(ctx context.Context, q dialect.Querier, within, text string, se
 		if err != nil {
 			return err
 		}
-		if err := checkWrites(ctx, q, database, strings.Join(texts, "\n;"), seen); err != nil {
-			return fmt.Errorf("through %s: %w", own, err)
+		if err := checkWrites(ctx, q, at.database, strings.Join(texts, "\n;"), seen); err != nil {
+			return fmt.Errorf("through %s: %w", at.own, err)
 		}
 	}
 	return nil

@@ -167,6 +167,16 @@ func (*Dialect) Terminate(ctx context.Context, q dialect.Querier, token string) 
 	return nil
 }
 
+// Awaited returns all or none. Any user may see whether some transaction waits for a row, but it takes
+// rights on the whole server, and performance_schema, to see for whose.
+func (*Dialect) Awaited(ctx context.Context, q dialect.Querier, tokens []string) ([]string, error) {
+	var waits string
+	if err := dialect.One(ctx, q, "SHOW GLOBAL STATUS LIKE 'Innodb_row_lock_current_waits'", nil, new(string), &waits); err != nil || waits == "0" {
+		return nil, err
+	}
+	return tokens, nil
+}
+
 func (*Dialect) TryLock(ctx context.Context, s *dialect.Session, name string) (locked bool, err error) {
 	err = dialect.One(ctx, s, "SELECT GET_LOCK(SHA2(CONCAT(DATABASE(), ?), 256), 0) <=> 1", []any{" " + prefix + name}, &locked)
 	return locked, err
@@ -227,6 +237,18 @@ func (b *binder) add(value driver.Value) string {
 	}
 	b.args = append(b.args, value)
 	return mark
+}
+
+// tuples spells the values at some places of each row, in parentheses.
+func (b *binder) tuples(rows [][]driver.Value, places []int) string {
+	tuples, marks := make([]string, len(rows)), make([]string, len(places))
+	for i, row := range rows {
+		for j, place := range places {
+			marks[j] = b.add(row[place])
+		}
+		tuples[i] = "(" + strings.Join(marks, ",") + ")"
+	}
+	return strings.Join(tuples, ",")
 }
 
 func (b *binder) render(text sqltext.Text, args dialect.Args, forChunk func(alias string) string) string {

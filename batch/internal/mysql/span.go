@@ -48,7 +48,7 @@ func (t *table) hasSpans() bool {
 // name must match in case too: another table may order its keys otherwise.
 func (c *cursor) noteSpanning(text sqltext.Text) {
 	name, hinted := text.Simple("FORCE INDEX (PRIMARY)")
-	if database, own, ok := splitName(c.within, name); ok && quote(database)+"."+quote(own) == c.name {
+	if at, ok := splitName(c.database, name); ok && at == c.place {
 		c.spanning[text.Source] = hinted
 	}
 }
@@ -75,7 +75,7 @@ func (c *cursor) findSpan(ctx context.Context, rows []dialect.Row) (s span, err 
 		}
 	}
 	var b binder
-	query := fmt.Sprintf("SELECT 1 FROM %s FORCE INDEX (PRIMARY) WHERE %s LIMIT 1 OFFSET ?", c.name, c.inSpan(&b, s))
+	query := fmt.Sprintf("SELECT 1 FROM %s FORCE INDEX (PRIMARY) WHERE %s LIMIT 1 OFFSET ?", c.name(), c.inSpan(&b, s))
 	if err = dialect.One(ctx, c.session, query, append(b.args, thinnestSpan*len(rows)), new(int)); errors.Is(err, sql.ErrNoRows) {
 		return s, nil
 	}
@@ -89,7 +89,7 @@ func (c *cursor) takeSpan(ctx context.Context, census *dialect.Census) (err erro
 	}
 	var b binder
 	condition := c.inSpan(&b, c.span) + " AND (" + b.render(c.where, c.args, nil) + ") FOR UPDATE SKIP LOCKED"
-	err = c.sight(ctx, &b, "TRUE", condition, func(key []byte, _ bool) error {
+	err = c.sight(ctx, c.session, "TRUE", condition, b.args, func(key []byte, _ bool) error {
 		census.Saw(key, 0, dialect.Ready)
 		return nil
 	})

@@ -1,12 +1,9 @@
 package mysql
 
 import (
-	"cmp"
 	"context"
 	"database/sql"
-	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,20 +15,22 @@ import (
 // mostPlaceholders leaves room for a statement's own, of the 65,535 that it may have.
 const mostPlaceholders = 60000
 
+// usualRows is where a larger chunk saves little: nearly all of its time goes into the rows.
+const usualRows = 1000
+
+// A table is a relation with one of its keys.
 type table struct {
-	// within is the database of the sessions.
-	within string
-	name   string
-	index  string
-	key    []column
-	// secondaries holds the other indexes whose entries a chunk can lock.
-	secondaries []*secondary
+	*relation
+	index string
+	key   []column
+	// maria says that the server is MariaDB. It is set for the job's table, whose database is that of the sessions.
+	maria bool
 }
 
-// isCalled reports whether a name in a statement is the table's.
+// isCalled reports whether a name in a statement is that of the job's table.
 func (t *table) isCalled(name string) bool {
-	database, own, _ := splitName(t.within, name)
-	return strings.EqualFold(quote(database)+"."+quote(own), t.name)
+	at, _ := splitName(t.database, name)
+	return strings.EqualFold(at.name(), t.name())
 }
 
 // A column is a part of a key, with the way of its values to text and back.
@@ -75,98 +74,32 @@ func newColumn(name, dataType, fullType, charset, collation string) column {
 	return c
 }
 
-const namePart = "(`(?:[^`]|``)+`|[^`.]+)"
-
-var tableName = regexp.MustCompile(`^(?:` + namePart + `\.)?` + namePart + `$`)
-
-// errNoTable is wrapped by the refusal of a name that is no table's.
-var errNoTable = errors.New("there is no table")
-
-// splitName reads the name of a table, which is within a database unless it names its own.
-func splitName(within, name string) (database, own string, ok bool) {
-	parts := tableName.FindStringSubmatch(name)
-	if parts == nil {
-		return "", "", false
-	}
-	for i, part := range parts {
-		if i > 0 && strings.HasPrefix(part, "`") {
-			parts[i] = strings.ReplaceAll(part[1:len(part)-1], "``", "`")
-		}
-	}
-	return cmp.Or(parts[1], within), parts[2], true
-}
-
-// find returns a table's database, its own name, and both as SQL writes them.
-func find(ctx context.Context, q dialect.Querier, within, name string) (database, own, full string, err error) {
-	absent := dialect.Refusef("%w %s, or the user has no right to it", errNoTable, name)
-	database, own, ok := splitName(within, name)
-	if !ok {
-		return "", "", "", absent
-	}
-	var engine sql.NullString
-	err = dialect.One(ctx, q, "SELECT table_schema, table_name, engine FROM information_schema.tables WHERE table_schema = ? AND table_name = ?",
-		[]any{database, own}, &database, &own, &engine)
-	switch {
-	case errors.Is(err, sql.ErrNoRows):
-		err = absent
-	case engine.Valid && engine.String != "InnoDB":
-		err = dialect.Refusef("%s is a %s table, whose changes cannot be rolled back; convert it with ALTER TABLE %[1]s ENGINE = InnoDB", name, engine.String)
-	}
-	return database, own, quote(database) + "." + quote(own), err
-}
-
-func (d *Dialect) Resolve(ctx context.Context, q dialect.Querier, name string) (string, error) {
-	_, _, full, err := find(ctx, q, d.database, name)
-	return full, err
-}
-
-const keysQuery = `SELECT s.index_name, COALESCE(c.column_name, ''), COALESCE(c.data_type, ''), COALESCE(c.column_type, ''), c.is_nullable <=> 'NO',
-	COALESCE(c.character_set_name, 'utf8mb4'), COALESCE(c.collation_name, '')
-FROM information_schema.statistics s
-LEFT JOIN information_schema.columns c ON c.table_schema = ? AND c.table_name = ? AND c.column_name = s.column_name
-WHERE s.table_schema = ? AND s.table_name = ? AND s.non_unique = 0 AND s.index_type = 'BTREE'
-ORDER BY s.index_name <> 'PRIMARY', s.index_name, s.seq_in_index`
-
 func (d *Dialect) Describe(ctx context.Context, q dialect.Querier, name string, wanted []string) (dialect.Table, error) {
-	database, own, full, err := find(ctx, q, d.database, name)
+	at, _, err := find(ctx, q, d.database, name)
 	if err != nil {
 		return nil, err
 	}
-	if !strings.EqualFold(database, d.database) { // With other control tables, a finished job would run again.
-		return nil, dialect.Refusef("%s is not in the URL's database, which keeps the record of its jobs; end the URL in /%s", full, database)
+	if !strings.EqualFold(at.database, d.database) { // With other control tables, a finished job would run again.
+		return nil, dialect.Refusef("%s is not in the URL's database, which keeps the record of its jobs; end the URL in /%s", at.name(), at.database)
 	}
-	var choices []*table
-	nullable, zoned := map[string]bool{}, map[string]bool{}
-	err = dialect.Each(ctx, q, keysQuery, []any{database, own, database, own}, func(rows *sql.Rows) error {
-		var index, name, dataType, fullType, charset, collation string
-		var notNull bool
-		if err := rows.Scan(&index, &name, &dataType, &fullType, &notNull, &charset, &collation); err != nil {
-			return err
-		}
-		if len(choices) == 0 || choices[len(choices)-1].index != index {
-			choices = append(choices, &table{within: d.database, name: full, index: index})
-		}
-		t := choices[len(choices)-1]
-		t.key = append(t.key, newColumn(name, dataType, fullType, charset, collation))
-		nullable[index], zoned[index] = nullable[index] || !notNull, zoned[index] || dataType == "timestamp"
-		return nil
-	})
+	r, err := readRelation(ctx, q, at)
 	if err != nil {
 		return nil, err
 	}
-	choices = slices.DeleteFunc(choices, func(t *table) bool { return nullable[t.index] })
+	choices := r.keys()
 	var names [][]string
 	for _, t := range choices {
 		names = append(names, t.Key())
 	}
-	i, err := dialect.ChooseKey(full, names, wanted)
-	if err == nil && zoned[choices[i].index] {
-		err = checkSteadyZone(ctx, q, full)
+	i, err := dialect.ChooseKey(at.name(), names, wanted)
+	if err == nil && slices.ContainsFunc(names[i], func(name string) bool { return r.field(name).dataType == "timestamp" }) {
+		err = checkSteadyZone(ctx, q, at.name())
 	}
 	if err != nil {
 		return nil, err
 	}
-	return choices[i], choices[i].findSecondaries(ctx, q, database, own)
+	choices[i].maria, err = isMariaDB(ctx, q)
+	return choices[i], err
 }
 
 // checkSteadyZone refuses a time zone in which two TIMESTAMP keys can have the same text.
@@ -180,7 +113,8 @@ func checkSteadyZone(ctx context.Context, q dialect.Querier, table string) error
 	return dialect.Refusef("the key of %s has a TIMESTAMP, whose text is ambiguous when the server's time zone leaves summer time; choose another key", table)
 }
 
-func (t *table) Name() string { return t.name }
+func (t *table) Name() string { return t.name() }
+func (*table) UsualRows() int { return usualRows }
 func (*table) Stride() int    { return 1 }
 
 func (t *table) MostRows(uses int) int { return mostPlaceholders / (len(t.key) * max(uses, 1)) }
@@ -192,8 +126,11 @@ func (t *table) Key() (names []string) {
 	return names
 }
 
-func (t *table) Open(s *dialect.Session, where sqltext.Text, args dialect.Args, size int) dialect.Cursor {
-	return &cursor{table: t, session: s, where: where, args: args, size: size, spanning: map[string]sqltext.Text{}}
+func (t *table) Open(s *dialect.Session, job dialect.Job) dialect.Cursor {
+	return &cursor{
+		table: t, session: s, where: job.Where, args: job.Args, size: job.Size, allowed: job.AllowWaitsIn,
+		spanning: map[string]sqltext.Text{}, examined: map[string]precautions{},
+	}
 }
 
 // list joins what spell gives for each column of the key.
@@ -237,4 +174,64 @@ func (t *table) appendKey(args []any, key string) ([]any, error) {
 		args = append(args, value)
 	}
 	return args, nil
+}
+
+// listed returns the condition that a row's key is in a list that keyList has made.
+func (t *table) listed(alias string, list []any) string { return t.hasKey(alias, len(list)/len(t.key)) }
+
+// keyList returns the arguments for a list of keys. With no rows, they are NULL.
+//
+// The list has most places, or a half, a quarter and so on of that, the last of them filled with
+// repeats. So a statement is prepared for few sizes, and a chunk that was cut still costs less.
+func (t *table) keyList(rows []dialect.Row, most int) (args []any, err error) {
+	const shortest = 16
+	places := most
+	for places > shortest && (places+1)/2 >= len(rows) {
+		places = (places + 1) / 2
+	}
+	places *= len(t.key)
+	if len(rows) == 0 {
+		return make([]any, places), nil
+	}
+	args = make([]any, 0, places)
+	for _, row := range rows {
+		if args, err = t.appendKey(args, row.Key); err != nil {
+			return nil, err
+		}
+	}
+	for len(args) < places {
+		args = append(args, args[len(args)-len(t.key)])
+	}
+	return args, nil
+}
+
+// sight runs a query for the key of some rows, and a test's value.
+func (t *table) sight(ctx context.Context, s *dialect.Session, test, rest string, args []any, visit func(key []byte, passed bool) error) error {
+	query := fmt.Sprintf("SELECT %s, (%s) IS TRUE FROM %s FORCE INDEX (%s) WHERE %s", t.keyTexts(), test, t.name(), quote(t.index), rest)
+	return t.visit(ctx, s, skipping(query), args, visit)
+}
+
+// visit runs a query for the texts of keys, each followed by a truth value.
+func (t *table) visit(ctx context.Context, s *dialect.Session, query string, args []any, visit func(key []byte, passed bool) error) error {
+	fields := make([][]byte, len(t.key))
+	var dest []any
+	for i := range fields {
+		dest = append(dest, (*sql.RawBytes)(&fields[i]))
+	}
+	var passed int64
+	dest = append(dest, &passed)
+	var key []byte
+	ctx, abort := context.WithCancel(ctx)
+	defer abort()
+	return dialect.Each(ctx, s, query, args, func(rows *sql.Rows) error {
+		err := rows.Scan(dest...)
+		if err == nil {
+			key = dialect.AppendKey(key[:0], fields)
+			err = visit(key, passed == 1)
+		}
+		if err != nil {
+			abort() // Closing the rows would read the rest of the table.
+		}
+		return err
+	})
 }

@@ -216,13 +216,19 @@ func (c *cursor) prune(trip *pgx.Batch, rows []dialect.Row) {
 	if !c.addressable {
 		return
 	}
-	first, last := rows[0].Addr, rows[len(rows)-1].Addr
-	if last < first || int((last-first)>>16) > len(rows) { // The rows are too sparse for it to pay.
-		last = first
+	var starts, ends tids
+	for _, row := range rows {
+		if start := row.Addr >> 16 << 16; len(starts) == 0 || starts[len(starts)-1].Addr != start {
+			starts, ends = append(starts, dialect.Row{Addr: start}), append(ends, dialect.Row{Addr: start | 0xffff})
+		}
 	}
-	// The offset drops the rows at less cost than counting them.
-	query := changesSoFar + ", EXISTS (SELECT FROM " + c.name + " WHERE ctid >= $2::tid AND ctid <= $3::tid OFFSET 2000000000)"
-	trip.Queue(query, c.oid, tid(first), tid(last)).QueryRow(func(row pgx.Row) error { return row.Scan(&c.changes, nil) })
+	if len(starts) > len(rows)/2 { // The rows are too sparse for it to pay.
+		starts, ends = tids{}, tids{}
+	}
+	// Stopping at a page's first row frees as much as reading all.
+	query := changesSoFar + ", (SELECT count(*) FROM unnest($2::tid[], $3::tid[]) page (head, tail) WHERE EXISTS (SELECT FROM " +
+		c.name + " t WHERE t.ctid >= page.head AND t.ctid <= page.tail OFFSET 0))"
+	trip.Queue(query, c.oid, starts, ends).QueryRow(func(row pgx.Row) error { return row.Scan(&c.changes, nil) })
 }
 
 // relocate brings located up to date, whatever statements and triggers have done.

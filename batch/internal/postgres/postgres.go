@@ -29,6 +29,8 @@ const (
 	schema = "siding_batch"
 	// lockTimeout is far below deadlock_timeout, so the batch lets go before a victim is picked.
 	lockTimeout = "10ms"
+	// application starts the name of every connection.
+	application = "siding batch"
 )
 
 // Dialect is a PostgreSQL database.
@@ -50,7 +52,7 @@ func New(url string) (*Dialect, error) {
 	// Whatever the URL says: only then does the driver ask for addresses and truth values in binary.
 	config.DefaultQueryExecMode, config.StatementCacheCapacity = pgx.QueryExecModeCacheStatement, 512
 	maps.Copy(config.RuntimeParams, map[string]string{
-		"application_name": "siding batch", "client_encoding": "UTF8", "default_transaction_isolation": "read committed",
+		"application_name": application, "client_encoding": "UTF8", "default_transaction_isolation": "read committed",
 	})
 	return &Dialect{stdlib.GetConnector(*config, stdlib.OptionAfterConnect(func(_ context.Context, conn *pgx.Conn) error {
 		registerTids(conn.TypeMap())
@@ -152,7 +154,19 @@ func (*Dialect) Enter(ctx context.Context, s *dialect.Session, limits dialect.Li
 	return err
 }
 
-func applicationName(token string) string { return "siding batch " + token }
+func applicationName(token string) string { return application + " " + token }
+
+// Awaited leaves out the waits of other workers, and that of a pause.
+func (*Dialect) Awaited(ctx context.Context, q dialect.Querier, tokens []string) (awaited []string, err error) {
+	const query = `SELECT token FROM unnest($1::text[]) token JOIN pg_stat_activity own ON application_name = $2 || ' ' || token
+WHERE pid IN (SELECT unnest(pg_blocking_pids(pid)) FROM pg_locks JOIN pg_stat_activity USING (pid)
+	WHERE NOT granted AND NOT starts_with(application_name, $2))`
+	err = dialect.Each(ctx, q, query, []any{tokens, application}, func(rows *sql.Rows) error {
+		awaited = append(awaited, "")
+		return rows.Scan(&awaited[len(awaited)-1])
+	})
+	return awaited, err
+}
 
 func (*Dialect) Terminate(ctx context.Context, q dialect.Querier, token string) error {
 	_, err := q.ExecContext(ctx, "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = $1", applicationName(token))

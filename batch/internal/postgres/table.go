@@ -9,12 +9,15 @@ import (
 	"strings"
 
 	"github.com/sidingdb/siding/batch/internal/dialect"
-	"github.com/sidingdb/siding/batch/internal/sqltext"
 )
 
 // stride leaves seven rows in eight of a page alone. The room that one chunk's old rows leave then
 // takes the next one's new rows, so that most updates stay in their page and touch no index.
 const stride = 8
+
+// usualRows makes the commit and the round trips a small part of a chunk. With more, customers meet
+// so many chunks that the rollbacks cost what is saved.
+const usualRows = 2000
 
 type table struct {
 	oid  uint32
@@ -111,6 +114,7 @@ func (d *Dialect) Describe(ctx context.Context, q dialect.Querier, name string, 
 
 func (t *table) Name() string   { return t.name }
 func (*table) Stride() int      { return stride }
+func (*table) UsualRows() int   { return usualRows }
 func (*table) MostRows(int) int { return math.MaxInt }
 
 func (t *table) Key() (names []string) {
@@ -120,9 +124,9 @@ func (t *table) Key() (names []string) {
 	return names
 }
 
-func (t *table) Open(s *dialect.Session, where sqltext.Text, args dialect.Args, _ int) dialect.Cursor {
+func (t *table) Open(s *dialect.Session, job dialect.Job) dialect.Cursor {
 	return &cursor{
-		table: t, session: s, where: where, args: args,
+		table: t, session: s, where: job.Where, args: job.Args,
 		byAddress: map[string]bool{}, reporting: map[string]bool{}, changing: map[string]bool{}, columns: map[string]column{},
 	}
 }

@@ -117,17 +117,17 @@ func TestWritesAreFoundInJoinsAndInTheBodiesOfTriggers(t *testing.T) {
 func TestAChangeOfTheChunksOwnRowsUsesTheKeysIndex(t *testing.T) {
 	for _, want := range []string{
 		"UPDATE t < FORCE INDEX (i) >SET a = 1 WHERE a IN (SELECT 1) AND ({{chunk}})",
-		"UPDATE t x JOIN t AS y < FORCE INDEX (i) >ON x.a = y.b SET x.a = 1 WHERE {{chunk y}}",
-		"DELETE t FROM t < FORCE INDEX (i) >JOIN u USING (a) WHERE {{chunk t}}",
+		"UPDATE </*+ JOIN_PREFIX(y) */ >t x JOIN t AS y < FORCE INDEX (i) >ON x.a = y.b SET x.a = 1 WHERE {{chunk y}}",
+		"DELETE </*+ JOIN_PREFIX(t) */ >t FROM t < FORCE INDEX (i) >JOIN u USING (a) WHERE {{chunk t}}",
 		"DELETE </*+ INDEX(t i) */ >FROM t WHERE {{chunk}}",
 		"UPDATE t SET a = 1 WHERE b IN (SELECT b FROM u WHERE {{chunk}})",
 		"UPDATE t USE INDEX (j) SET a = 1 WHERE {{chunk}}",
 		"UPDATE u SET a = 1 WHERE {{chunk}}",
 		"INSERT INTO t SELECT * FROM t WHERE {{chunk}}",
 	} {
-		text, err := Parse(regexp.MustCompile("<.*>").ReplaceAllString(want, ""), MySQL)
-		got := text.WithIndex(func(name string) bool { return name == "t" }, "i").
-			Render(func(alias string) string { return strings.TrimSpace("{{chunk "+alias) + "}}" }, nil)
+		text, err := Parse(regexp.MustCompile("<.*?>").ReplaceAllString(want, ""), MySQL)
+		text, _ = text.WithIndex(func(name string) bool { return name == "t" }, "i")
+		got := text.Render(func(alias string) string { return strings.TrimSpace("{{chunk "+alias) + "}}" }, nil)
 		if err != nil || got != strings.NewReplacer("<", "", ">", "").Replace(want)+"\n" {
 			t.Errorf("got %s (%v), want %s", got, err, want)
 		}
@@ -137,6 +137,8 @@ func TestAChangeOfTheChunksOwnRowsUsesTheKeysIndex(t *testing.T) {
 func FuzzParseKeepsTheText(f *testing.F) {
 	f.Add("UPDATE t SET a = E'\\'' /* x */ WHERE {{chunk}} AND $$;$$ = {{b}};", false)
 	f.Add("WITH `a` AS (SELECT CASE WHEN \"b\" THEN 1 END) DELETE FROM t # c", true)
+	f.Add("UPDATE IGNORE d.t PARTITION (p) x USE KEY (i) SET a = f(b), c := 2 WHERE {{chunk x}} ORDER BY a LIMIT 3", true)
+	f.Add("INSERT t (a, b) (SELECT 1, 2 FROM u FOR SHARE) ON DUPLICATE KEY UPDATE a = 1", true)
 	f.Fuzz(func(t *testing.T, sql string, mysql bool) {
 		syntax := map[bool]Syntax{true: MySQL}[mysql]
 		text, err := Parse(sql, syntax)
@@ -144,7 +146,13 @@ func FuzzParseKeepsTheText(f *testing.F) {
 			return
 		}
 		_, _, _ = text.Target(), text.CheckConfined(), text.ReturnsRows()
-		_, _ = Writes(sql, syntax), text.WithIndex(func(string) bool { return true }, "i")
+		_, _ = text.WithIndex(func(string) bool { return true }, "i")
+		_, _, _, _ = Writes(sql, syntax), text.Assigned(), text.Insertion(), Skim(sql, syntax).SetInNew()
+		_, _, _ = text.Calls(), text.Sources(), text.AsksToWait()
+		_, _ = text.Simple("hint")
+		if change, ok := text.Change(); ok {
+			_, _, _ = change.HasSubquery(), change.Query("k", ""), change.ByKeys("i")
+		}
 		if !strings.HasPrefix(strings.TrimSpace(sql), text.Source) {
 			t.Errorf("%q became %q", sql, text.Source)
 		}
