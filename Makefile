@@ -6,7 +6,7 @@ TESTFLAGS ?=
 # The programs under bench/ to run, and their flags.
 BENCH ?= mirror queue http proxy batch cdr console
 BENCHFLAGS ?=
-DRILL ?= drill centers
+DRILL ?= drill centers soak
 DRILLFLAGS ?=
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 

@@ -1,6 +1,7 @@
 product: rail
 sources:
-  main: postgres://postgres:${DB_PASSWORD}@db/rail
+  # Without TLS only because the two containers have a network to themselves.
+  main: postgres://postgres:${DB_PASSWORD}@db/rail?sslmode=disable
 views:
   contacts: {key: username, lookups: [id_no]}
 api: {listen: "0.0.0.0:8080", tokens: ["${CLIENT_TOKEN}"]}

@@ -2,31 +2,26 @@ package programs
 
 import (
 	"errors"
-	"os"
 	"path/filepath"
 )
 
 // MySQL returns the path of a MySQL program such as "mysqld" or "mysql". All of them come from one
 // installation: the first that has a server. MariaDB's links of the same names do not count.
 func MySQL(name string) (string, error) {
-	dirs := searchPath("/usr/sbin")
-	if home, err := os.UserHomeDir(); err == nil {
-		dirs = append(dirs, filepath.Join(home, ".local/share/siding/mysql/bin"))
-	}
-	for _, dir := range append(dirs, "/opt/siding/mysql/bin") {
+	for _, dir := range searchPath("mysql", "/usr/sbin") {
 		server, err := filepath.EvalSymlinks(filepath.Join(dir, "mysqld"))
 		if err == nil && filepath.Base(server) != "mariadbd" && executable(server) {
 			return besideOrInBin(server, name)
 		}
 	}
-	return "", errors.New("no MySQL server is installed: run `scripts/setup.sh servers` or `brew install mysql`, " +
+	return "", errors.New("no MySQL server is installed: run `scripts/setup.sh mysql` or `brew install mysql`, " +
 		"or put the directory that holds `mysqld` on PATH")
 }
 
 // MariaDB returns the path of a MariaDB program such as "mariadbd" or "mariadb". All of them come
 // from one installation: the first that has a server.
 func MariaDB(name string) (string, error) {
-	for _, dir := range searchPath("/usr/sbin") {
+	for _, dir := range searchPath("mysql", "/usr/sbin") {
 		if server := filepath.Join(dir, "mariadbd"); executable(server) {
 			return besideOrInBin(server, name)
 		}

@@ -16,7 +16,7 @@ import (
 // Postgres returns the path of a PostgreSQL program such as "postgres", "psql" or "pgbench".
 // All of them come from one installation: the first that has a server.
 func Postgres(name string) (string, error) {
-	for _, dir := range searchPath(debianPostgres()...) {
+	for _, dir := range searchPath("servers", debianPostgres()...) {
 		if !executable(filepath.Join(dir, "postgres")) {
 			continue
 		}
@@ -33,7 +33,7 @@ func Postgres(name string) (string, error) {
 // Grid returns the path of the Valkey or Redis program with the given suffix: "server", "cli" or
 // "benchmark". All of them come from one installation: the first that has a server.
 func Grid(suffix string) (string, error) {
-	for _, dir := range searchPath("/usr/bin") {
+	for _, dir := range searchPath("servers", "/usr/bin") {
 		for _, prefix := range []string{"valkey-", "redis-"} {
 			if server := filepath.Join(dir, prefix+"server"); executable(server) {
 				return beside(server, prefix+suffix)
@@ -44,15 +44,16 @@ func Grid(suffix string) (string, error) {
 		"`brew install valkey`, or put the directory that holds `valkey-server` on PATH")
 }
 
-func searchPath(debian ...string) []string {
+// searchPath lists where to look. set is the directory that scripts/setup.sh installs the program in.
+func searchPath(set string, debian ...string) []string {
 	dirs := slices.DeleteFunc(filepath.SplitList(os.Getenv("PATH")), func(dir string) bool {
 		return !filepath.IsAbs(dir)
 	})
 	dirs = append(dirs, debian...)
 	if home, err := os.UserHomeDir(); err == nil {
-		dirs = append(dirs, filepath.Join(home, ".local/share/siding/servers/bin"))
+		dirs = append(dirs, filepath.Join(home, ".local/share/siding", set, "bin"))
 	}
-	return append(dirs, "/opt/siding/servers/bin")
+	return append(dirs, filepath.Join("/opt/siding", set, "bin"))
 }
 
 // debianPostgres lists Debian's per-version directories, newest first.

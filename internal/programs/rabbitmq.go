@@ -3,18 +3,14 @@ package programs
 import (
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 )
 
 // RabbitMQ returns the directory of RabbitMQ's own scripts, such as rabbitmq-server, and the
 // directory of the Erlang that goes with them.
 func RabbitMQ() (scripts, erlang string, err error) {
-	dirs := searchPath("/usr/sbin", "/opt/homebrew/sbin", "/usr/local/sbin")
-	if home, err := os.UserHomeDir(); err == nil {
-		dirs = append(dirs, filepath.Join(home, ".local/share/siding/rabbitmq/bin"))
-	}
-	for _, dir := range append(dirs, "/opt/siding/rabbitmq/bin") {
+	dirs := searchPath("rabbitmq", "/usr/sbin", "/opt/homebrew/sbin", "/usr/local/sbin")
+	for _, dir := range dirs {
 		server := filepath.Join(dir, "rabbitmq-server")
 		if !executable(server) {
 			continue
