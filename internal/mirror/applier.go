@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sidingdb/siding/internal/clock"
 	"github.com/sidingdb/siding/internal/view"
 )
 
@@ -30,9 +31,9 @@ type applier struct {
 
 	// applied is reached as of the last batch, for other goroutines, and progressed rings with it.
 	applied    atomic.Pointer[view.Applied]
-	progressed bell
+	progressed clock.Bell
 	// suspicious rings when the stream shows that a table has changed.
-	suspicious bell
+	suspicious clock.Bell
 	// degraded is told of slots that have to be rebuilt.
 	degraded func(v *mirrored, slots int, why cause)
 }
@@ -110,7 +111,7 @@ func (a *applier) apply(ctx context.Context, c *chunk) error {
 		return err
 	}
 	a.applied.Store(&view.Applied{Commit: a.reached, Executed: executed})
-	a.progressed.ring()
+	a.progressed.Ring()
 	a.waiters = slices.DeleteFunc(a.waiters, func(w waiter) bool {
 		if w.commit <= a.reached {
 			close(w.done)
@@ -128,7 +129,7 @@ func (a *applier) heed(ctx context.Context, v *mirrored) error {
 	lost, reshaped := v.lost, v.reshaped
 	v.changes, v.lost, v.reshaped = 0, "", false
 	if lost != "" || reshaped {
-		a.suspicious.ring()
+		a.suspicious.Ring()
 	}
 	if lost != "" {
 		unaware := func(slot int) bool { return a.slots[slot].state.rows.Compare(v.lostAt) < 0 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/sidingdb/siding/internal/clock"
 	"github.com/sidingdb/siding/internal/view"
 )
 
@@ -27,7 +28,7 @@ type board struct {
 	views          []*viewBoard
 	heldBack       *prometheus.CounterVec
 	// described rings when a view's descriptor may have changed.
-	described    bell
+	described    clock.Bell
 	applied      atomic.Pointer[view.Applied]
 	acknowledged atomic.Uint64
 
@@ -53,7 +54,7 @@ type logEnd struct {
 }
 
 func newBoard(config Config, log *slog.Logger) *board {
-	b := &board{source: config.Name, center: config.Center, log: log, described: newBell(), phase: Starting, troubles: map[string]string{}}
+	b := &board{source: config.Name, center: config.Center, log: log, described: clock.NewBell(), phase: Starting, troubles: map[string]string{}}
 	b.applied.Store(&view.Applied{})
 	for _, v := range config.Views {
 		b.views = append(b.views, &viewBoard{board: b, shown: view.Descriptor{Name: v.Name, State: view.Loading}})

@@ -65,7 +65,7 @@ func (s *session) lookForRival(ctx context.Context) {
 
 func (s *session) watchTables(ctx context.Context) {
 	a := s.applier
-	for a.suspicious.wait(ctx, watchInterval) {
+	for a.suspicious.Wait(ctx, watchInterval) {
 		s.attempt(ctx, "watch the tables", func(limited context.Context) error {
 			s.lookForRival(limited)
 			tables, err := s.describe(limited)
@@ -139,7 +139,7 @@ func (s *session) announce(ctx context.Context) {
 // publish keeps the grid's directory up to date. It repeats itself now and then, because a failover
 // may have lost a descriptor or a deposed process may have written an old one.
 func (s *session) publish(ctx context.Context) {
-	for repeated := time.Now(); s.board.described.wait(ctx, watchInterval); {
+	for repeated := time.Now(); s.board.described.Wait(ctx, watchInterval); {
 		if time.Since(repeated) >= watchInterval {
 			repeated = time.Now()
 			clear(s.published)

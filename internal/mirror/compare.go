@@ -91,7 +91,7 @@ func (c *comparison) confirmTable(ctx context.Context) error {
 		return err
 	}
 	if tables[c.view.index].Build != c.table.Build {
-		c.applier.suspicious.ring()
+		c.applier.suspicious.Ring()
 		return ErrSchemaChanged
 	}
 	return context.Cause(c.era)

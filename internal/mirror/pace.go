@@ -15,12 +15,12 @@ const (
 )
 
 // A backoff paces the attempts at something that fails.
-type backoff struct{ last time.Duration }
+type backoff struct{ waits int }
 
 // wait pauses for longer than the last time, and reports whether ctx is still live.
 func (b *backoff) wait(ctx context.Context) bool {
-	b.last = min(max(2*b.last, minPause), maxPause)
-	return clock.Sleep(ctx, b.last)
+	b.waits++
+	return clock.Sleep(ctx, clock.Backoff(minPause, b.waits-1, maxPause))
 }
 
 // await waits for a value or the closing of a channel.
@@ -42,28 +42,6 @@ func offer[T any](ctx context.Context, c chan<- T, v T) error {
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
-}
-
-// A bell wakes one goroutine. Rings that it has not heard yet count as one.
-type bell chan struct{}
-
-func newBell() bell { return make(bell, 1) }
-
-func (b bell) ring() {
-	select {
-	case b <- struct{}{}:
-	default:
-	}
-}
-
-// wait returns after a ring or after d, and reports whether ctx is still live.
-func (b bell) wait(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-b:
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err() == nil
 }
 
 // permits limit how many goroutines do something at once.

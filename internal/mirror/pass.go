@@ -93,7 +93,7 @@ func (p *pass) run(ctx context.Context, consume ...func(context.Context, *piece)
 		return p.deliver(ctx, consume)
 	})
 	if errors.Is(err, ErrSchemaChanged) {
-		p.applier.suspicious.ring()
+		p.applier.suspicious.Ring()
 	}
 	if err != nil && ctx.Err() != nil {
 		return context.Cause(ctx)

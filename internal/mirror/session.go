@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sidingdb/siding/internal/clock"
 	"github.com/sidingdb/siding/internal/view"
 )
 
@@ -104,8 +105,8 @@ func (m *Mirror) newSession(ctx context.Context, source Session, grid gridStore)
 		position:   Position{Commit: from},
 		reached:    from,
 		sweep:      sweep{safe: from, checkpoints: make(chan uint64, 1), replicaWait: firstReplicaWait},
-		progressed: newBell(),
-		suspicious: newBell(),
+		progressed: clock.NewBell(),
+		suspicious: clock.NewBell(),
 		degraded:   m.noteRebuild,
 	}
 	a.applied.Store(&view.Applied{Commit: from})

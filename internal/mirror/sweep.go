@@ -56,7 +56,7 @@ func (a *applier) sweepOn(ctx context.Context) error {
 	}
 	if time.Since(s.announced) >= announceInterval {
 		s.announced = time.Now()
-		a.progressed.ring()
+		a.progressed.Ring()
 	}
 	if s.visited == len(a.slots) {
 		s.visited = 0

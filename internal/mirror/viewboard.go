@@ -38,7 +38,7 @@ func (v *viewBoard) update(t Table, layout string, incomplete int, why string) {
 		b.log.Warn("view at risk", "view", d.Name, "reason", t.Warning)
 	}
 	v.shown, v.incomplete, v.warning = d, incomplete, t.Warning
-	b.described.ring()
+	b.described.Ring()
 }
 
 // setFailure shows why a pass failed, until one succeeds.

@@ -36,9 +36,7 @@ func startCapture(_ context.Context, n *Node) (service, error) {
 		n.reporters = append(n.reporters, func(s *ops.Status) { s.Captures = append(s.Captures, capture.Status()) })
 	}
 	run := func(ctx context.Context) error {
-		select {
-		case <-n.started: // Only a start that is complete may make a slot.
-		case <-ctx.Done():
+		if !n.awaitStart(ctx) { // Only a start that is complete may make a slot.
 			return nil
 		}
 		var running sync.WaitGroup

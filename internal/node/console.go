@@ -58,9 +58,7 @@ func startConsole(ctx context.Context, n *Node) (service, error) {
 	}
 	run := func(ctx context.Context) error {
 		defer release()
-		select {
-		case <-n.started: // Until then the process's status is still being written.
-		case <-ctx.Done():
+		if !n.awaitStart(ctx) { // Until then the process's status is still being written.
 			return l.Close()
 		}
 		running, ctx := errgroup.WithContext(ctx)

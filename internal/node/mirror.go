@@ -10,6 +10,7 @@ import (
 	"github.com/sidingdb/siding/internal/admin/ops"
 	"github.com/sidingdb/siding/internal/config"
 	"github.com/sidingdb/siding/internal/mirror"
+	"github.com/sidingdb/siding/internal/mirror/rabbitmq"
 )
 
 // MirrorRole names the role that keeps the grids equal to the sources.
@@ -47,9 +48,7 @@ func startMirror(_ context.Context, n *Node) (service, error) {
 	byCenter.handle(n.admin)
 	run := func(ctx context.Context) error {
 		// A start that fails later, on a port in use for instance, must not leave a new slot holding WAL.
-		select {
-		case <-n.started:
-		case <-ctx.Done():
+		if !n.awaitStart(ctx) {
 			return nil
 		}
 		running, ctx := errgroup.WithContext(ctx)
@@ -70,7 +69,7 @@ func (n *Node) newMirror(name, center string, census *mirror.Census) (*mirror.Mi
 	}
 	var source mirror.Source
 	if c.Queued() {
-		source, err = n.queuedSource(name, center)
+		source = rabbitmq.NewSource(Queue(c, name, center), c.Definitions(), n.log)
 	} else {
 		source, err = Source(c, config.Follower{Source: name, Center: center}, n.prepare, n.log)
 	}

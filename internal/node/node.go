@@ -134,6 +134,16 @@ func (n *Node) run(parent context.Context, selected []role, watch func(context.C
 	return nil
 }
 
+// awaitStart waits until every role has started. It reports false if ctx ends first.
+func (n *Node) awaitStart(ctx context.Context) bool {
+	select {
+	case <-n.started:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
 // launch runs a service until the returned function is called, which gives its result. The end of
 // ctx does not stop it, so that services can be stopped one by one.
 func launch(ctx context.Context, name string, s service, ended func()) (stop func() error) {

@@ -16,11 +16,6 @@ func Queue(c *config.Config, source, center string) rabbitmq.Queue {
 	return rabbitmq.Queue{Product: c.Product, Source: source, Center: center, URLs: b.URLs, MaxBytes: b.MaxBytes, Hold: b.Hold}
 }
 
-// queuedSource returns the far end of a center's queue for a source.
-func (n *Node) queuedSource(source, center string) (mirror.Source, error) {
-	return rabbitmq.NewSource(Queue(n.config, source, center), n.config.Definitions(), n.log), nil
-}
-
 // dropQueues removes the queues of the given sources and centers.
 func dropQueues(ctx context.Context, c *config.Config, sources, centers []string) error {
 	for _, center := range centers {
