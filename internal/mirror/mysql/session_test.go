@@ -99,6 +99,9 @@ func TestTheServersLife(t *testing.T) {
 				t.Fatal(gap)
 			}
 		}
+		untrusting, _, _ := strings.Cut(f.Config.URL, "?")
+		_, err := Discover(f.Ctx, untrusting+"?ssl-mode=verify_identity")
+		f.ExpectText(fmt.Sprint(err), "ssl-ca=FILE")
 		f.start().Expect(insert(), inserted(id))
 
 		reboot(server.Stop)

@@ -102,3 +102,10 @@ func TestAGeneratedPrimaryKeyThatTheServerHides(t *testing.T) {
 	}
 	f.start().Follow("INSERT INTO t VALUES (7)")
 }
+
+func TestAServerWithoutTLSSaysWhatToDo(t *testing.T) {
+	f := newFixture(t, stack.MariaDB, "")
+	f.Config.URL = strings.Replace(f.Config.URL, "ssl-mode=disabled", "ssl-mode=verify_identity", 1)
+	_, err := f.Source().Check(f.Ctx)
+	f.ExpectText(fmt.Sprint(err), "ssl-mode=disabled")
+}
