@@ -91,6 +91,9 @@ func TestTheLookoutTakesOnlyAChangeOfPrimaryForAFailover(t *testing.T) {
 		"two primaries for a while": {
 			[]sighting{seen(2, "b", "y", some), seen(8, "a", "x", some), seen(9, "a", "y", nil)}, [][2]int64{{1, 9}},
 		},
+		"the slots move on, and fail over there": {
+			[]sighting{seen(2, "b", "y", more), seen(3, "a", "y", nil), seen(50, "c", "v", some), seen(51, "c", "w", nil)}, [][2]int64{{1, 3}, {50, 51}},
+		},
 		"there, and much later back": {
 			[]sighting{
 				seen(2, "b", "y", some), seen(3, "a", "y", nil),

@@ -85,7 +85,9 @@ func TestAProcessThatKeepsGrowingIsNotFlat(t *testing.T) {
 		"memory":       {level(footprint{100, 40, 35}), false},
 		"not measured": {level(before)[1:], false},
 	} {
-		if err := (&gauge{before: before, samples: c.samples}).flat(); (err == nil) != c.flat {
+		g := newGauge(&process{kind: proxy}, warmUp)
+		g.before, g.samples = before, c.samples
+		if err := g.flat(); (err == nil) != c.flat {
 			t.Errorf("%s: %v", name, err)
 		}
 	}

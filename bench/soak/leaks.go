@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -27,6 +28,11 @@ const (
 	// heap is up to twice what is live.
 	moreGoroutines, moreDescriptors = 12, 8
 	moreMB, memoryFactor            = 8, 1.25
+	// A console has a connection to each server of both grids, which starts two goroutines when two
+	// calls first meet on it.
+	monitorGoroutines = 2 * (2 * groups * 2)
+	// Buffers take about a minute to be touched, so a shorter warmUp finds too little and allows coldMB more.
+	warmUp, coldMB = 90 * time.Second, 48
 )
 
 // A footprint is what a process holds. Its memory is what is resident and in no file.
@@ -77,9 +83,23 @@ type gauge struct {
 	name string
 	// before is its level under traffic before the faults, except that memory is taken once it has warmed up.
 	before footprint
+	// more is what it may gain, beside memoryFactor.
+	more footprint
 
 	mu      sync.Mutex
 	samples []footprint
+}
+
+// newGauge returns the gauge of a process whose memory is taken after warm.
+func newGauge(p *process, warm time.Duration) *gauge {
+	g := &gauge{name: p.name, more: footprint{moreGoroutines, moreDescriptors, moreMB}}
+	if slices.Contains([]kind{controller, capture, apply, console}, p.kind) {
+		g.more.goroutines += monitorGoroutines
+	}
+	if warm < warmUp {
+		g.more.mb += coldMB
+	}
+	return g
 }
 
 func (g *gauge) follow(ctx context.Context, p *process) {
@@ -112,7 +132,7 @@ func (g *gauge) level() (footprint, error) {
 // flat fails if the process now holds more than it may.
 func (g *gauge) flat() error {
 	now, err := g.level()
-	if b := g.before; err == nil && (now.goroutines > b.goroutines+moreGoroutines || now.descriptors > b.descriptors+moreDescriptors || now.mb > b.mb*memoryFactor+moreMB) {
+	if b := g.before; err == nil && (now.goroutines > b.goroutines+g.more.goroutines || now.descriptors > b.descriptors+g.more.descriptors || now.mb > b.mb*memoryFactor+g.more.mb) {
 		return fmt.Errorf("%s has grown from %+v to %+v", g.name, b, now)
 	}
 	return err

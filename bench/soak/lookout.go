@@ -34,8 +34,8 @@ type sighting struct {
 type failover struct {
 	from, to time.Time
 	slots    []server.Range
-	// heir is empty if only the old primary has been seen to change.
-	heir string
+	// rival is the old primary, until it has been seen to stand down.
+	rival string
 }
 
 func (f failover) covers(slot int) bool { return server.Node{Slots: f.slots}.Owns(slot) }
@@ -102,19 +102,20 @@ func (l *lookout) note(now sighting) {
 	switch {
 	case before.asked.IsZero():
 	case now.primary && len(now.slots) > 0 && (!before.primary || now.history != before.history):
-		l.failovers = append(l.failovers, failover{before.asked, now.answered, now.slots, now.addr})
-	case before.primary && !now.primary && len(before.slots) > 0:
-		// A primary that was cut off has served beside its successor until now.
-		for i, f := range slices.Backward(l.failovers) {
-			if f.covers(before.slots[0].First) {
-				if f.heir != now.addr && l.latest[f.heir].primary {
-					l.failovers[i].to = now.answered
-					return
-				}
-				break
+		f := failover{from: before.asked, to: now.answered, slots: now.slots}
+		for _, other := range l.latest {
+			if !before.primary && other.primary && other.addr != now.addr && len(other.slots) > 0 && f.covers(other.slots[0].First) {
+				f.rival = other.addr
 			}
 		}
-		l.failovers = append(l.failovers, failover{from: before.asked, to: now.answered, slots: before.slots})
+		l.failovers = append(l.failovers, f)
+	case before.primary && !now.primary:
+		// A primary that was cut off has served beside its successor until now.
+		if i := slices.IndexFunc(l.failovers, func(f failover) bool { return f.rival == now.addr }); i >= 0 {
+			l.failovers[i].to, l.failovers[i].rival = now.answered, ""
+		} else if len(before.slots) > 0 {
+			l.failovers = append(l.failovers, failover{from: before.asked, to: now.answered, slots: before.slots})
+		}
 	}
 }
 

@@ -32,9 +32,9 @@ views:
 mirror: {rolling_check: off, full_check: off}
 traffic: {rejoin_after: 2s}
 api: {listen: %q}
-proxy: {listen: %q}
+proxy: {listen: %q, threads: 2}
 console: {listen: %q}
-cdr: {rules: rules.yaml, inbox: inbox, out: billing, state: ledger, settle: 1s}
+cdr: {rules: rules.yaml, inbox: inbox, out: billing, state: ledger, settle: 1s, workers: {min: 2, max: 8, backlog: 4, shrink_after: 1s}}
 centers:
 %s`
 

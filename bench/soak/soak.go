@@ -9,7 +9,9 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"maps"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -30,6 +32,8 @@ type run struct {
 	traffic *traffic
 	gauges  []*gauge
 	blows   map[blow]int
+	// grown has the complaint about each process that is not flat.
+	grown map[string]error
 	// broken has an entry for each check that has failed.
 	broken []error
 }
@@ -38,7 +42,7 @@ type run struct {
 func soak(parent context.Context, s settings, out io.Writer) (err error) {
 	ctx, abort := context.WithCancelCause(parent)
 	defer abort(nil)
-	r := &run{rig: &rig{settings: s, ctx: ctx}, out: out, blows: map[blow]int{}}
+	r := &run{rig: &rig{settings: s, ctx: ctx}, out: out, blows: map[blow]int{}, grown: map[string]error{}}
 	if r.Site, err = site.Open(ctx, "soak", s.siding, s.logs); err != nil {
 		return err
 	}
@@ -96,7 +100,7 @@ func (r *run) perform(watching *sync.WaitGroup, abort context.CancelCauseFunc) (
 	}
 	for _, p := range r.processes {
 		if p.center.index == r.spared() {
-			g := &gauge{name: p.name}
+			g := newGauge(p, r.duration/4)
 			r.gauges = append(r.gauges, g)
 			watching.Go(func() { g.follow(r.ctx, p) })
 		}
@@ -179,15 +183,13 @@ func (r *run) calm() error {
 	for _, g := range r.gauges {
 		g.reset()
 	}
-	var grown []error
 	_ = r.AwaitFor(calmLimit, func() error { // What is still wrong is reported below.
-		grown = nil
 		for _, g := range r.gauges {
-			if err := g.flat(); err != nil {
-				grown = append(grown, err)
+			if complaint, judged := r.grown[g.name]; !judged || complaint != nil {
+				r.grown[g.name] = g.flat()
 			}
 		}
-		return errors.Join(append(r.traffic.enough(), grown...)...)
+		return errors.Join(slices.AppendSeq(r.traffic.enough(), maps.Values(r.grown))...)
 	})
 	r.traffic.stop()
 	r.printFaults()
@@ -195,6 +197,6 @@ func (r *run) calm() error {
 	r.printFootprints()
 	fmt.Fprintln(r.out, "\n| Check | Of | Result |\n|---|---|---|")
 	r.verdict("Enough traffic succeeded", fmt.Sprint(len(r.traffic.streams), " clients"), r.traffic.enough()...)
-	r.verdict("Memory, goroutines and descriptors are flat", fmt.Sprint(len(r.gauges), " processes"), grown...)
+	r.verdict("Memory, goroutines and descriptors are flat", fmt.Sprint(len(r.gauges), " processes"), slices.Collect(maps.Values(r.grown))...)
 	return r.ctx.Err()
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sidingdb/siding/bench/internal/clients"
 	"github.com/sidingdb/siding/bench/internal/site"
+	"github.com/sidingdb/siding/internal/grid/plan"
 )
 
 // takeStock lets the job and the feed finish, and makes the checks. Its error means that one could not be made.
@@ -27,11 +28,19 @@ func (r *run) takeStock() error {
 	}
 	var unclean []error
 	for _, p := range slices.Backward(r.processes) {
-		unclean = append(unclean, p.end(syscall.SIGTERM))
+		unclean = append(unclean, r.stop(p))
 	}
 	r.verdict("No process crashed, and each stops cleanly", fmt.Sprint(len(r.processes), " processes"), unclean...)
 	r.journal.Print("all checks are made")
 	return nil
+}
+
+// stop has a process that has grown leave its goroutines' stacks in its log.
+func (r *run) stop(p *process) error {
+	if r.grown[p.name] != nil {
+		_ = p.end(syscall.SIGQUIT) // It ends as a crash does.
+	}
+	return p.end(syscall.SIGTERM)
 }
 
 func (r *run) checkHistory() {
@@ -39,7 +48,7 @@ func (r *run) checkHistory() {
 	for _, c := range r.centers {
 		h.failovers[c.index] = c.grid.seen()
 		for _, f := range h.failovers[c.index] {
-			r.journal.Printf("%s failed over to %q between %s and %s", c.name, f.heir, f.from.Format(clockLayout), f.to.Format(clockLayout))
+			r.journal.Printf("%s: %s changed primary between %s and %s", c.name, plan.Describe(f.slots), f.from.Format(clockLayout), f.to.Format(clockLayout))
 		}
 	}
 	v := h.review()
@@ -87,7 +96,7 @@ func (r *run) checkCalls() error {
 	}
 	// Stopped workers have nothing left to write a second time.
 	for _, c := range r.centers {
-		stuck = errors.Join(stuck, c.processes[cdr][0].end(syscall.SIGTERM))
+		stuck = errors.Join(stuck, r.stop(c.processes[cdr][0]))
 	}
 	if err := r.feed.take(); err != nil {
 		return err
