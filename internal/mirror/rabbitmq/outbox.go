@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sidingdb/siding/internal/clock"
 	"github.com/sidingdb/siding/internal/mirror"
 )
 
@@ -14,7 +15,7 @@ type outbox struct {
 	center *center
 	limits limits
 	// wake tells the publisher that there may be something to send.
-	wake chan struct{}
+	wake clock.Bell
 
 	mu sync.Mutex
 	// at is the end of all that was added, kept or not.
@@ -52,15 +53,8 @@ type parcel struct {
 
 func newOutbox(c *center, l limits, first header) *outbox {
 	return &outbox{
-		center: c, limits: l, wake: make(chan struct{}, 1), at: first.from, next: first,
+		center: c, limits: l, wake: clock.NewBell(), at: first.from, next: first,
 		confirmed: first.from.Commit, reached: first.from.Commit,
-	}
-}
-
-func (o *outbox) ring() {
-	select {
-	case o.wake <- struct{}{}:
-	default:
 	}
 }
 
@@ -82,7 +76,7 @@ func (o *outbox) add(records []byte, to mirror.Position, executed string) {
 			o.seal()
 		} else if !o.due {
 			o.due = true
-			o.ring()
+			o.wake.Ring()
 		}
 	}
 }
@@ -105,7 +99,7 @@ func (o *outbox) nudge() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.due = true
-	o.ring()
+	o.wake.Ring()
 }
 
 // probe leaves the broker something to confirm, by which it is known to be away, and later back.
@@ -134,7 +128,7 @@ func (o *outbox) seal() *parcel {
 	}
 	o.pending, o.bytes = append(o.pending, p), o.bytes+len(p.message)
 	o.records, o.due, o.next.from, o.next.gap = emptied(o.records), false, o.next.to, ""
-	o.ring()
+	o.wake.Ring()
 	return p
 }
 
