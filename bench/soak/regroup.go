@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/sidingdb/siding/bench/internal/site"
@@ -46,8 +47,10 @@ func (r *rig) regroup(c *center) error {
 	if err != nil {
 		return err
 	}
-	// Redis moves key by key, a few slots a second, so a short soak moves fewer.
 	slots := min(plan.Slots/(groups+1), int(r.duration/(2*time.Second)))
+	if strings.HasPrefix(before.Groups[0].Primary.Version, "Redis") {
+		slots /= 4 // It moves key by key, which takes up to two seconds a slot among faults.
+	}
 	added := func(g gridStatus) int {
 		return slices.IndexFunc(g.Groups, func(group plan.Group) bool {
 			_, at := before.Find(group.Primary.Ref)
