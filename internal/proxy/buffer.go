@@ -24,6 +24,17 @@ func (b *buffer) add(p []byte) {
 	b.data = append(b.data, p...)
 }
 
+// expect makes room for a long frame of the given size at once, which spares the copies and the
+// garbage of doubling. A peer must first send a share of what it announces.
+func (b *buffer) expect(size int) {
+	const share = 16
+	if size > keepSize && size > cap(b.data)-b.start && b.len() >= size/share {
+		// What ends the frame, and the start of the next, may come in the same read. The length
+		// counts so that a frame of many long strings still grows by doubling.
+		b.data, b.start = append(make([]byte, 0, max(size, 2*b.len())+keepSize), b.bytes()...), 0
+	}
+}
+
 // discard drops the first n bytes. It moves the rest only once half is spent, so that its cost
 // stays proportional to the bytes dropped.
 func (b *buffer) discard(n int) {

@@ -187,6 +187,7 @@ func (c *client) service() {
 	}
 	if c.in.len() > 0 && !c.closed {
 		c.in.discard(c.consume(c.in.bytes()))
+		c.in.expect(c.scanner.Awaited(c.in.bytes()))
 	}
 	if c.closed {
 		return

@@ -150,6 +150,7 @@ func (k *link) received(p []byte) {
 		return
 	case buffered:
 		k.in.discard(used)
+		k.in.expect(min(k.scanner.Awaited(k.in.bytes()), 2*k.loop.options.MaxOutput))
 	default:
 		k.in.add(p[used:])
 	}

@@ -75,6 +75,9 @@ func (s *CommandScanner) Scan(buf []byte, args [][]byte, limits *Limits) ([][]by
 	return args, pos, nil
 }
 
+// Awaited returns the length that the command will have at least, after Scan has found it incomplete.
+func (s *CommandScanner) Awaited(buf []byte) int { return awaited(buf, s.pos) }
+
 // commandLength is Length without leading zeros, which servers refuse.
 func commandLength(buf []byte, pos int) (n, next int) {
 	if b := buf[pos:]; len(b) >= 4 && b[0]-'1' < 9 {

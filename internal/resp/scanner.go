@@ -41,6 +41,19 @@ func (s *Scanner) Scan(buf []byte) (int, error) {
 	return 0, nil
 }
 
+// Awaited returns the length that the frame will have at least, after Scan has found it incomplete.
+func (s *Scanner) Awaited(buf []byte) int { return awaited(buf, s.pos) }
+
+// awaited returns where the string ends that starts at buf[pos], or len(buf) if that is not known.
+func awaited(buf []byte, pos int) int {
+	if pos < len(buf) && buf[pos] == '$' {
+		if n, next := Length(buf, pos+1); next > 0 {
+			return max(len(buf), next+n+len("\r\n"))
+		}
+	}
+	return len(buf)
+}
+
 // step passes over one scalar, or the header of an aggregate, and returns where the next value starts
 // and how many values belong to this one. next is 0 if bytes are missing and -1 if they are wrong.
 func step(buf []byte, pos int) (next, children int) {
