@@ -108,6 +108,9 @@ func (p *pass) addToRound(pc *piece) error {
 			a.add(h.slot, store.Op{Action: store.Delete, Key: h.key, Fields: h.absent})
 		case h.continued || h.unfinished:
 			p.stage(h)
+		case !h.listed && len(h.present) == 1:
+			// Most pointers are such. For one field, HSET costs the server less than RESTORE.
+			a.add(h.slot, store.Op{Action: store.Put, Key: h.key, Fields: h.present, Fresh: true})
 		default:
 			a.add(h.slot, store.Op{Action: store.Replace, Key: h.key, Fields: h.present})
 		}

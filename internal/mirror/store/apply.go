@@ -8,6 +8,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 
@@ -53,6 +54,8 @@ type Op struct {
 	Key    []byte
 	Fields []Field
 	From   []byte
+	// Fresh says of a Put that the hash is not expected to exist.
+	Fresh bool
 }
 
 // A MarkChange sets or removes a view's mark.
@@ -100,15 +103,22 @@ func (s *Store) Apply(ctx context.Context, calls []Call) error {
 		pending[i] = &calls[i]
 	}
 	many := bulk(calls)
-	if many && s.restores {
+	if many && (s.restores || !dumps(calls)) {
 		var err error
 		if pending, err = s.transact(ctx, pending); err != nil {
 			return err
 		}
 	}
 	err := s.runScript(ctx, pending)
-	s.restores = s.restores || many && err == nil
+	s.restores = s.restores || many && err == nil && dumps(calls)
 	return err
+}
+
+// dumps reports whether any of the calls takes a RESTORE.
+func dumps(calls []Call) bool {
+	return slices.ContainsFunc(calls, func(c Call) bool {
+		return slices.ContainsFunc(c.Ops, func(op Op) bool { return op.Action == Replace && dumpable(op.Fields) })
+	})
 }
 
 func (s *Store) runScript(ctx context.Context, calls []*Call) error {

@@ -22,17 +22,17 @@ const (
 	lanesPerGroup = 8
 )
 
-// bulk reports whether the calls replace enough hashes each, on average, to be worth it.
+// bulk reports whether the calls make enough hashes each, on average, to be worth it.
 func bulk(calls []Call) bool {
-	dumps := 0
+	hashes := 0
 	for i := range calls {
 		for _, op := range calls[i].Ops {
-			if op.Action == Replace && len(op.Fields) > 0 && len(op.Fields[0].Value) <= maxDumpText {
-				dumps++
+			if op.Fresh || op.Action == Replace && len(op.Fields) > 0 && len(op.Fields[0].Value) <= maxDumpText {
+				hashes++
 			}
 		}
 	}
-	return dumps >= bulkOps*len(calls)
+	return hashes >= bulkOps*len(calls)
 }
 
 var (
