@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"runtime"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -14,7 +15,11 @@ import (
 
 const (
 	// readSize is the size of the one buffer that a loop reads all its sockets into.
-	readSize  = 256 << 10
+	readSize = 256 << 10
+	// A loop that has had nothing to do for dozeAfter ticks only every dozeTick. Each tick also wakes
+	// the runtime's monitor, which made up most of an idle process's time.
+	dozeAfter = time.Second
+	dozeTick  = 10 * tick
 	maxEvents = 1024
 )
 
@@ -66,9 +71,15 @@ func (d *epollDriver) run(ctx context.Context) {
 	defer unix.Close(d.fd)
 	l, events, buf := d.loop, make([]unix.EpollEvent, maxEvents), make([]byte, readSize)
 	spare, expecting := l.options.Threads < runtime.GOMAXPROCS(0), false
-	for ctx.Err() == nil {
-		n := d.wait(events, spare && expecting)
+	var lastBusy time.Duration
+	for limit := tick; ctx.Err() == nil; {
+		n := d.wait(events, limit, spare && expecting)
 		l.enter()
+		if n > 0 || l.inFlight > 0 || len(l.late) > 0 {
+			lastBusy, limit = l.now, tick
+		} else if l.now-lastBusy > dozeAfter {
+			limit = dozeTick
+		}
 		for _, event := range events[:n] {
 			// The descriptor may have been closed or reused since, so only a read's result is believed.
 			if s := d.sockets[event.Fd]; s != nil {
@@ -81,12 +92,12 @@ func (d *epollDriver) run(ctx context.Context) {
 	}
 }
 
-// wait returns how many events it found within a tick. If soon is set, it waits a millisecond at most
+// wait returns how many events it found within the limit. If soon is set, it waits a millisecond at most
 // and does not tell the scheduler, which saves waking the runtime's monitor but keeps other goroutines
 // off this processor. The only error that a valid call can give is an interruption.
-func (d *epollDriver) wait(events []unix.EpollEvent, soon bool) int {
+func (d *epollDriver) wait(events []unix.EpollEvent, limit time.Duration, soon bool) int {
 	if !soon {
-		n, _ := unix.EpollWait(d.fd, events, int(tick.Milliseconds()))
+		n, _ := unix.EpollWait(d.fd, events, int(limit.Milliseconds()))
 		return max(n, 0)
 	}
 	n, _, _ := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(d.fd), uintptr(unsafe.Pointer(&events[0])), uintptr(len(events)), 1, 0, 0)
