@@ -3,6 +3,7 @@ package mirror
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/sidingdb/siding/internal/mirror/store"
@@ -13,6 +14,9 @@ import (
 const (
 	firstAttempt = 3 * time.Second
 	maxAttempt   = time.Minute
+	// An attempt has at most attemptCalls of the round's calls. When many sources write to every slot
+	// at once, a whole round would take longer than firstAttempt, and be sent again to no purpose.
+	attemptCalls = 4096
 )
 
 // A writer writes to the grid in rounds. A round has at most one call for each slot, and is
@@ -70,11 +74,19 @@ func (w *writer) send(ctx context.Context, rows, pointers Position) error {
 		}
 		c.Next = s.text
 	}
+	for calls := range slices.Chunk(w.calls, attemptCalls) {
+		if err := w.insist(ctx, calls); err != nil {
+			return err
+		}
+	}
+	return nil
+}
 
+func (w *writer) insist(ctx context.Context, calls []store.Call) error {
 	var pause backoff
 	for limit := firstAttempt; ; limit = min(2*limit, maxAttempt) {
 		attempt, cancel := context.WithTimeout(ctx, limit)
-		err := w.grid.Apply(attempt, w.calls)
+		err := w.grid.Apply(attempt, calls)
 		cancel()
 		if err == nil && limit > firstAttempt {
 			w.board.setPhase(Streaming, nil)
