@@ -96,6 +96,7 @@ func (m *Mirror) follow(ctx context.Context) error {
 
 func (m *Mirror) newSession(ctx context.Context, source Session, grid gridStore) *session {
 	from := source.Start().Acknowledged
+	period := max(sweepPeriod, time.Duration(len(m.config.Shards))*sweepShare)
 	a := &applier{
 		writer:     writer{grid: grid, board: m.board, slots: make([]trackedSlot, grid.Slots())},
 		intake:     newIntake(ctx, from),
@@ -104,7 +105,7 @@ func (m *Mirror) newSession(ctx context.Context, source Session, grid gridStore)
 		batch:      batch{bySlot: make([]int, grid.Slots())},
 		position:   Position{Commit: from},
 		reached:    from,
-		sweep:      sweep{safe: from, checkpoints: make(chan uint64, 1), replicaWait: firstReplicaWait},
+		sweep:      sweep{period: period, safe: from, checkpoints: make(chan uint64, 1), replicaWait: firstReplicaWait},
 		progressed: clock.NewBell(),
 		suspicious: clock.NewBell(),
 		degraded:   m.noteRebuild,

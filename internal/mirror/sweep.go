@@ -6,10 +6,12 @@ import (
 )
 
 const (
-	// A sweep visits every slot in sweepPeriod, a few at each tick, so that changes never wait long
+	// A sweep visits every slot in its period, a few at each tick, so that changes never wait long
 	// behind it. The period bounds both the log that the source keeps and the time in which a slot
-	// that lost data is noticed.
+	// that lost data is noticed. It is at least sweepPeriod, and sweepShare for each of the grid's
+	// sources: sixteen that swept as often as one would take all of a server's time.
 	sweepPeriod = 4 * time.Second
+	sweepShare  = time.Second
 	sweepTick   = 25 * time.Millisecond
 	// sweepStride is odd, so it reaches all of a power of two of slots, and large, so that each tick
 	// touches every group.
@@ -26,6 +28,7 @@ const (
 // A sweep brings every slot up to one commit position, which may then be acknowledged: from there
 // on, a slot that is behind it is known to have lost data.
 type sweep struct {
+	period  time.Duration
 	target  uint64
 	started time.Time
 	visited int
@@ -46,7 +49,7 @@ func (a *applier) sweepOn(ctx context.Context) error {
 	if s.visited == 0 {
 		s.target, s.started = a.reached, time.Now().Add(-sweepTick)
 	}
-	due := min(len(a.slots), 1+int(int64(len(a.slots))*int64(time.Since(s.started))/int64(sweepPeriod)))
+	due := min(len(a.slots), 1+int(int64(len(a.slots))*int64(time.Since(s.started))/int64(s.period)))
 	for ; s.visited < due; s.visited++ {
 		a.call(s.visited * sweepStride % len(a.slots))
 	}
