@@ -93,7 +93,7 @@ func TestParametersStayValuesAndTotalsKeepEveryDigit(t *testing.T) {
 				{SQL: "INSERT INTO notes SELECT id, {{note}}, {{code}} FROM cards WHERE {{chunk}}"},
 				{SQL: "SELECT sum(id * {{rate}}) AS amount, count(*) AS n, 'x' AS label FROM cards WHERE {{chunk}}"},
 			},
-			Assert: []string{"n = rows"}, Checks: []string{"{{amount}} = 465 * {{rate}}"},
+			Assert: []string{"n = rows", b.either("TRUE", "@@sql_mode LIKE '%STRICT_ALL_TABLES%'")}, Checks: []string{"{{amount}} = 465 * {{rate}}"},
 		}, allowing(steady(7), "notes"), nil)
 		if diff := cmp.Diff(batch.Totals{"amount": "5740740689073810.0465", "n": "30"}, report.Totals); diff != "" {
 			b.Error(diff)

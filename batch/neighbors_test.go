@@ -38,3 +38,18 @@ func TestRowsAreStillFoundWhenATriggerFirstMovesThemInALateChunk(t *testing.T) {
 	b.chargedOnce("status = 0")
 	b.expect(270, "SELECT count(*) FROM cards WHERE balance = 4990")
 }
+
+func TestAChunkOfManySmallPartitionsReadsOnlyItsOwnRows(t *testing.T) {
+	t.Parallel()
+	b := newBank(t, servers.Database(t, stacktest.PostgreSQL))
+	b.exec(`CREATE TABLE cards (id int PRIMARY KEY, status int) PARTITION BY HASH (id);
+		DO $$ BEGIN FOR i IN 0..7 LOOP EXECUTE format('CREATE TABLE cards%s PARTITION OF cards FOR VALUES WITH (MODULUS 8, REMAINDER %1$s)', i); END LOOP; END $$;
+		INSERT INTO cards SELECT i, 0 FROM generate_series(1, 800) i; ANALYZE cards`)
+	report := b.run(batch.Job{Name: "fee", Table: "cards", SQL: []batch.Statement{
+		{SQL: "UPDATE cards SET status = 1 WHERE {{chunk}}"},
+		{SQL: "SELECT (SELECT sum(seq_tup_read) FROM pg_stat_xact_user_tables WHERE relname LIKE 'cards%') AS scanned FROM cards WHERE {{chunk}} LIMIT 1"},
+	}}, steady(100), nil)
+	if report.Totals["scanned"] != "0" {
+		b.Error(report.Totals)
+	}
+}

@@ -14,7 +14,7 @@ const (
 	// worker's snapshot keeps the old rows of the first, so their room can be used again.
 	spread = 8
 	// maxDealt bounds the bytes of keys that wait to be dealt out.
-	maxDealt = 8 << 20
+	maxDealt = 4 << 20
 	// A statement stores up to so many chunks, and stops adding them at so many bytes.
 	storedAtOnce, storedBytes = 16, 1 << 20
 )
@@ -97,7 +97,7 @@ func (r *run) plan(ctx context.Context, s *dialect.Session, j jobRow, keep func(
 	r.board.scanned.Store(0)
 	l, planned := r.db.on(s), j.planned.Int64
 	return l.atomically(ctx, func() error {
-		batches := make(chan []packed, 8)
+		batches := make(chan []packed, 3)
 		group, reading := errgroup.WithContext(ctx)
 		group.Go(func() error {
 			defer close(batches)

@@ -44,7 +44,7 @@ func New(url string) (*Dialect, error) {
 func (d *Dialect) Connect(ctx context.Context) (driver.Conn, error) {
 	conn, err := d.Connector.Connect(ctx)
 	if err != nil {
-		return nil, err
+		return nil, mysqlurl.Explain(err)
 	}
 	for _, set := range []string{"SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED", "SET autocommit = 1, completion_type = 0, sql_select_limit = DEFAULT"} {
 		if _, err := conn.(driver.ExecerContext).ExecContext(ctx, set, nil); err != nil {
@@ -143,6 +143,8 @@ func (*Dialect) Enter(ctx context.Context, s *dialect.Session, limits dialect.Li
 	}
 	if limits.Yielding {
 		settings = append(settings, "innodb_lock_wait_timeout = 0") // MySQL raises it to its least, a second.
+		// Otherwise a value that does not fit its column would be cut to size, and its row count as processed.
+		settings = append(settings, "sql_mode = CONCAT_WS(',', NULLIF(@@sql_mode, ''), 'STRICT_ALL_TABLES')")
 	}
 	if _, err := s.ExecContext(ctx, "SET "+strings.Join(settings, ", ")); err != nil {
 		return err

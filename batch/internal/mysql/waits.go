@@ -211,7 +211,7 @@ func (e *examination) insertion(ctx context.Context, text sqltext.Text) {
 		omitted := slices.Index(p.places, -1)
 		switch {
 		case e.allows(e.called(k.parent)):
-		case in.Query == nil || overlap(k.columns, set):
+		case in.Query == nil || overlap(k.columns, set) || slices.ContainsFunc(k.columns, in.OnDuplicate.Mentions):
 			e.mayWaitForParent(k)
 		case omitted < 0:
 			e.parents = append(e.parents, p)

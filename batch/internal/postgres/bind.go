@@ -82,10 +82,6 @@ func (a *array) addValue(value driver.Value) {
 
 func (a *array) String() string { return "{" + string(*a) + "}" }
 
-func tid(addr dialect.Addr) pgtype.TID {
-	return pgtype.TID{BlockNumber: uint32(addr >> 16), OffsetNumber: uint16(addr), Valid: true}
-}
-
 // tids stands for the rows' addresses. The driver's own encoder would allocate for
 // each element, and a chunk sends its addresses with every statement.
 type tids []dialect.Row

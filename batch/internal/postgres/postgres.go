@@ -2,13 +2,11 @@
 package postgres
 
 import (
-	"cmp"
 	"context"
 	"database/sql"
 	"database/sql/driver"
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"slices"
 	"strconv"
@@ -21,6 +19,7 @@ import (
 
 	"github.com/sidingdb/siding/batch/internal/dialect"
 	"github.com/sidingdb/siding/batch/internal/sqltext"
+	"github.com/sidingdb/siding/internal/pgurl"
 )
 
 const (
@@ -38,17 +37,11 @@ type Dialect struct{ driver.Connector }
 
 // New reads a URL. It does not connect.
 func New(url string) (*Dialect, error) {
-	config, err := pgx.ParseConfig(url)
-	// An '@' in these means that a special character in the password has ended it early.
-	if err != nil || strings.Contains(config.Host+config.Database+strings.Join(slices.Collect(maps.Keys(config.RuntimeParams)), ""), "@") {
-		// The driver's error quotes the URL, and cannot find the password in a malformed one.
-		reason := "write it as postgres://user:password@host:port/database, with special characters percent-encoded"
-		if file, ok := errors.AsType[*fs.PathError](err); ok {
-			reason = file.Error()
-		}
-		return nil, errors.New("the database URL cannot be used: " + reason)
+	pool, err := pgurl.Parse(url)
+	if err != nil {
+		return nil, err
 	}
-	config.ConnectTimeout = cmp.Or(config.ConnectTimeout, 10*time.Second)
+	config := pool.ConnConfig
 	// Whatever the URL says: only then does the driver ask for addresses and truth values in binary.
 	config.DefaultQueryExecMode, config.StatementCacheCapacity = pgx.QueryExecModeCacheStatement, 512
 	maps.Copy(config.RuntimeParams, map[string]string{
@@ -145,6 +138,8 @@ func (*Dialect) Enter(ctx context.Context, s *dialect.Session, limits dialect.Li
 	if limits.Yielding {
 		// A plan for the actual keys would be made again for each chunk, and might read the whole table.
 		settings["lock_timeout"], settings["plan_cache_mode"] = lockTimeout, "force_generic_plan"
+		// The planner charges each key for a look into every partition, and so would read many small ones whole.
+		settings["enable_seqscan"], settings["enable_mergejoin"] = "off", "off"
 	}
 	var names, values []string
 	for name, value := range settings {

@@ -121,6 +121,8 @@ type Insertion struct {
 	Query *Text
 	// Upserts says that the statement may also change rows that exist.
 	Upserts bool
+	// OnDuplicate is the clause that does so, if there is one.
+	OnDuplicate Text
 }
 
 // Insertion reads an INSERT or a REPLACE.
@@ -132,7 +134,7 @@ func (t Text) Insertion() (in Insertion) {
 			end = i - 1
 		}
 	}
-	in.Upserts = end < len(tokens) || t.Verb() == "REPLACE"
+	in.Upserts, in.OnDuplicate = end < len(tokens) || t.Verb() == "REPLACE", Text{tokens: tokens[end:]}
 	start := slices.IndexFunc(tokens[:end], func(tok token) bool {
 		return tok.is("SELECT", "WITH", "TABLE", "VALUES", "SET", "PARTITION") || tok.is("VALUE") && tok.depth == 0
 	})
