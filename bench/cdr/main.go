@@ -34,6 +34,7 @@ var parts = []part{
 	{"inputs", "Other inputs", (*bench).inputs},
 	{"watch", "Watching an inbox", (*bench).watch},
 	{"shapes", "Tiny files, and a huge one", (*bench).shapes},
+	{"unusual", "Wide records, long values, many routes and a large table", (*bench).unusual},
 	{"hashes", "A full store of hashes", (*bench).fullStore},
 }
 
@@ -44,7 +45,7 @@ func main() {
 	flag.IntVar(&b.records, "records", 150_000, "records in a file")
 	flag.IntVar(&b.rounds, "rounds", 3, "repeats of each run; the median is reported")
 	flag.IntVar(&b.hashes, "hashes", 100_000_000, "hashes in the full store")
-	only := flag.String("parts", "", "run only these of reference, inputs, watch, shapes and hashes, separated by commas")
+	only := flag.String("parts", "", "run only these of reference, inputs, watch, shapes, unusual and hashes, separated by commas")
 	flag.Parse()
 	todo := program.Choose(*only, parts, func(p part) string { return p.name })
 	program.Require(min(b.files, b.records, b.rounds, b.hashes) >= 1)

@@ -16,42 +16,60 @@ import (
 	"github.com/sidingdb/siding/internal/demo"
 )
 
-const (
-	tinyFiles   = 2000
-	tinyRecords = 5
-)
+// tinyRecords is what each of the tiny files has.
+const tinyRecords = 5
 
-func (b *bench) shapes(ctx context.Context) ([]figures.Figure, error) {
-	for file := range tinyFiles {
-		if err := b.write(fileName("tiny", file+1), demo.Records(file, tinyRecords, prefixes)); err != nil {
+// shapes times very many files and one very large one, each at two sizes to show how the time grows.
+func (b *bench) shapes(ctx context.Context) (table []figures.Figure, err error) {
+	for _, files := range []int{200, 2000} {
+		tiny, err := b.tiny(ctx, files)
+		if err != nil {
+			return nil, err
+		}
+		table = append(table, tiny...)
+	}
+	for _, files := range []int{max(b.files/10, 1), b.files} {
+		if err := b.joinAll(files); err != nil {
+			return nil, err
+		}
+		huge, err := b.repeated(ctx, "data.yaml", "huge", files*b.records)
+		if err != nil {
+			return nil, err
+		}
+		name := fmt.Sprintf("One file of %d records", files*b.records)
+		table = append(table, figures.Figure{Name: name, Unit: "s", Siding: huge.seconds()}, memoryFigure(name, huge))
+	}
+	return table, os.RemoveAll(b.path("huge"))
+}
+
+func (b *bench) tiny(ctx context.Context, files int) ([]figures.Figure, error) {
+	for file := 1; file <= files; file++ {
+		if err := b.write(fileName("tiny", file), demo.Records(file, tinyRecords, prefixes)); err != nil {
 			return nil, err
 		}
 	}
-	tiny, err := b.repeated(ctx, "data.yaml", "tiny", tinyFiles*tinyRecords)
-	if err == nil {
-		err = b.joinAll()
-	}
+	run, err := b.repeated(ctx, "data.yaml", "tiny", files*tinyRecords)
 	if err != nil {
 		return nil, err
 	}
-	huge, err := b.repeated(ctx, "data.yaml", "huge", b.files*b.records)
-	name := fmt.Sprintf("One file of %d records", b.files*b.records)
+	_, audit, err := timed(ctx, b.binary, "cdr", "audit", "-c", b.path("data.yaml"))
 	if err != nil {
 		return nil, err
 	}
+	watch, err := b.watchOnce(ctx, "tiny", files, tinyRecords)
+	name := fmt.Sprintf("%d files of %d records, ", files, tinyRecords)
 	return []figures.Figure{
-		{Name: fmt.Sprintf("%d files of %d records", tinyFiles, tinyRecords), Unit: "s", Siding: tiny.seconds()},
-		{Name: name, Unit: "s", Siding: huge.seconds()},
-		memoryFigure(name, huge),
-	}, os.RemoveAll(b.path("huge"))
+		{Name: name + "run", Unit: "s", Siding: run.seconds()}, {Name: name + "watch", Unit: "s", Siding: watch.seconds},
+		{Name: name + "audit", Unit: "s", Siding: audit.seconds}, memoryFigure(name+"run", run),
+	}, err
 }
 
-func (b *bench) joinAll() error {
+func (b *bench) joinAll(files int) error {
 	if err := b.write(fileName("huge", 1), nil); err != nil {
 		return err
 	}
 	huge, err := os.OpenFile(b.path(fileName("huge", 1)), os.O_WRONLY, 0)
-	for file := 1; file <= b.files && err == nil; file++ {
+	for file := 1; file <= files && err == nil; file++ {
 		var part *os.File
 		if part, err = os.Open(b.path(fileName("all", file))); err == nil {
 			_, err = io.Copy(huge, part)
@@ -69,7 +87,7 @@ func (b *bench) watch(ctx context.Context) ([]figures.Figure, error) {
 	}
 	var watched costs
 	for range b.rounds {
-		c, err := b.watchOnce(ctx)
+		c, err := b.watchOnce(ctx, "all", b.files, b.records)
 		if err != nil {
 			return nil, err
 		}
@@ -82,7 +100,7 @@ func (b *bench) watch(ctx context.Context) ([]figures.Figure, error) {
 	}, nil
 }
 
-func (b *bench) watchOnce(ctx context.Context) (c cost, err error) {
+func (b *bench) watchOnce(ctx context.Context, in string, files, records int) (c cost, err error) {
 	if err := errors.Join(b.clear(), b.write(fileName("inbox", 0), demo.Records(0, 1, prefixes))); err != nil {
 		return c, err
 	}
@@ -93,11 +111,11 @@ func (b *bench) watchOnce(ctx context.Context) (c cost, err error) {
 	}
 	err = b.awaitWritten(ctx, 1)
 	began := time.Now()
-	for file := 1; file <= b.files && err == nil; file++ {
-		err = os.Link(b.path(fileName("all", file)), b.path(fileName("inbox", file)))
+	for file := 1; file <= files && err == nil; file++ {
+		err = os.Link(b.path(fileName(in, file)), b.path(fileName("inbox", file)))
 	}
 	if err == nil {
-		err = b.awaitWritten(ctx, 1+b.files*b.records)
+		err = b.awaitWritten(ctx, 1+files*records)
 	}
 	c.seconds = time.Since(began).Seconds()
 	if err := errors.Join(err, cmd.Process.Signal(syscall.SIGTERM), cmd.Wait()); err != nil {

@@ -127,7 +127,12 @@ func Defaults() []Rule {
 		{
 			Name: "cdr_set_aside", Level: Severe, Figure: figure.FeedSetAside,
 			Summary: "Files of the feed {feed} could not be read, and were set aside: {value}",
-			Remedy:  "None of their records is billed. Read the reason among the rejects, and mend the format or have the file sent again.",
+			Remedy:  "None of their records is billed. Read the reason among the rejects, and mend the format, have the file sent again, or dismiss it.",
+		},
+		{
+			Name: "cdr_corrected", Level: Severe, Figure: figure.FeedCorrected,
+			Summary: "An upload to the feed {feed} grew after its last line was billed, and a correction was written",
+			Remedy:  "Have billing take the directory of corrections, and drop the outputs listed in its supersedes/. Have the sender upload under a temporary name.",
 		},
 		{
 			Name: "cdr_rules_refused", Level: General, Figure: figure.FeedRules, For: time.Minute,

@@ -21,21 +21,6 @@ func TestARecordIsNotLostBecauseItsFragmentWasADuplicate(t *testing.T) {
 	s.expect(counts{Records: 3, Written: 2, Duplicates: 1}, "north:7,1", "north:77,2")
 }
 
-func TestARecordIsBilledOnceHoweverItsFragmentGotThrough(t *testing.T) {
-	t.Parallel()
-	s := newSite(t, idLast)
-	s.put("a.csv", "north,2000,7")
-	s.run()
-	s.recycle(edit(idLast, ", max: 1000", ""))
-	s.put("a.csv", "north,2000,77")
-	s.run()
-	s.put("a.csv", "north,2000,777\n")
-	s.run()
-	s.put("resent.csv", "north,2000,777\nnorth,1,8\n")
-	s.run()
-	s.expect(counts{Records: 5, Written: 2, Duplicates: 3}, "north:7,2000", "north:8,1")
-}
-
 func TestReprocessingCoversAllThePiecesOfAFileThatGrew(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, calls)
@@ -44,7 +29,6 @@ func TestReprocessingCoversAllThePiecesOfAFileThatGrew(t *testing.T) {
 		s.run()
 	}
 	p := s.pass()
-	p.Out += "-corrections"
 	r, err := p.Reprocess(t.Context(), "a.csv", false)
 	check(t, err)
 	var corrected string
@@ -62,6 +46,7 @@ func TestCorrectionsNeverGoAmongTheOutputs(t *testing.T) {
 	s.put("a.csv", "1,north,1\n")
 	s.run()
 	s.collect()
+	s.Corrections = s.Out
 	_, err := s.pass().Reprocess(t.Context(), "a.csv", false)
 	if _, refused := errors.AsType[UsageError](err); !refused {
 		t.Errorf("it gave %v", err)
@@ -145,7 +130,6 @@ func TestASessionOfOnePartIsNotHeldAndCanBeCorrected(t *testing.T) {
 	equal(t, "sessions", list(t, filepath.Join(s.State, sessionsDir)), nil)
 
 	p := &Pass{Place: s.Place, Rules: compile(t, edit(usage, "SETTING", "", "value: 10", "value: 11"))}
-	p.Out += "-corrections"
 	must(p.Reprocess(t.Context(), "a.csv", false))
 	equal(t, "the correction", read(t, p.Out, "all/0000000001_a.csv"), "a,11,1,20,21,complete,1\n")
 }

@@ -35,7 +35,7 @@ func (s *stage) check(state *ledger.State) error {
 			return errStale
 		}
 	}
-	if s.held != nil && state.Held.Path != s.before.Held.Path {
+	if s.held != nil && state.Held.Merges != s.before.Held.Merges {
 		return errConflict
 	}
 	return s.checkFresh(state.Runs)
@@ -48,7 +48,7 @@ func (s *stage) commit(state *ledger.State) (*ledger.Commit, error) {
 	}
 	c := &ledger.Commit{
 		Time: s.now(), Released: s.released, Held: s.held, Sequences: map[string]int64{},
-		Moves: slices.Clone(s.moves), Removes: s.removes,
+		Moves: slices.Clone(s.moves), Removes: s.removes, Withdrawn: s.withdrawn, Restored: s.restored,
 	}
 	if !s.correcting {
 		c.Out = s.Out
@@ -60,12 +60,20 @@ func (s *stage) commit(state *ledger.State) (*ledger.Commit, error) {
 	for _, staged := range s.entries {
 		e := staged.Entry
 		e.Time, e.Outputs = c.Time, n.outputs(staged.outputs, e.Name)
-		if staged.supersedes != "" {
-			n.next(staged.supersedes, supersedesDir, func(sequence int64) string { return route.Name(supersedesName, sequence, e.Name) })
-		}
 		c.Entries = append(c.Entries, &e)
 	}
-	c.Merged = n.outputs(s.merged, mergedSource)
+	for _, staged := range s.merged {
+		b := staged.Batch
+		b.Outputs = n.outputs(staged.outputs, mergedSource)
+		c.Merged = append(c.Merged, b)
+	}
+	// A list comes last, so that whoever sees it has the whole correction.
+	for _, e := range s.entries {
+		if e.supersedes != "" {
+			list := output{place: place{dir: supersedesDir}, staged: e.supersedes, corrects: true}
+			n.next(list, func(sequence int64) string { return route.Name(supersedesName, sequence, e.Name) })
+		}
+	}
 	return c, n.err
 }
 
@@ -79,42 +87,42 @@ type numbering struct {
 
 func (n *numbering) outputs(staged []output, source string) (named []ledger.Output) {
 	for _, o := range staged {
-		path := n.next(o.staged, o.dir, func(sequence int64) string { return o.route.FileName(sequence, source) })
-		named = append(named, ledger.Output{Path: path, Records: o.records})
+		path := n.next(o, func(sequence int64) string { return o.route.FileName(sequence, source) })
+		named = append(named, ledger.Output{Path: path, Records: o.records, Corrects: o.corrects})
 	}
 	return named
 }
 
-func (n *numbering) next(staged, dir string, name func(sequence int64) string) string {
-	key := dir
-	if n.stage.correcting {
-		key = "/corrections/" + dir
+func (n *numbering) next(o output, name func(sequence int64) string) string {
+	root, key := n.stage.Out, o.dir
+	if o.corrects { // they have sequences of their own
+		root, key = n.stage.Corrections, "/corrections/"+o.dir
 	}
 	sequence := max(n.state.Sequences[key], n.commit.Sequences[key]) + 1
-	path := filepath.Join(n.stage.Out, dir, name(sequence))
+	path := filepath.Join(root, o.dir, name(sequence))
 	if taken, err := disk.Exists(path); err != nil {
 		n.err = err
 	} else if taken {
 		n.err = fmt.Errorf("%s is in the way, and this ledger did not write it; use the data directory that did, or move the file", path)
 	}
 	if _, checked := n.commit.Sequences[key]; !checked && n.err == nil {
-		n.err = n.stage.checkReach(filepath.Dir(path))
+		n.err = n.stage.checkReach(root, filepath.Dir(path))
 	}
 	n.commit.Sequences[key] = sequence
-	n.commit.Moves = append(n.commit.Moves, ledger.Move{From: n.stage.session.Short(staged), To: path})
+	n.commit.Moves = append(n.commit.Moves, ledger.Move{From: n.stage.session.Short(o.staged), To: path})
 	return path
 }
 
 // checkReach refuses a directory that staged files cannot be renamed into. After the commit, that would
 // hold up the whole ledger.
-func (s *stage) checkReach(dir string) error {
+func (s *stage) checkReach(root, dir string) error {
 	adjacent, err := disk.Adjacent(s.staging, dir)
-	for disk.Gone(err) && dir != s.Out {
+	for disk.Gone(err) && dir != root {
 		dir = filepath.Dir(dir)
 		adjacent, err = disk.Adjacent(s.staging, dir)
 	}
 	if adjacent || disk.Gone(err) {
 		return nil
 	}
-	return cmp.Or(err, fmt.Errorf("%s is a mount, or a link to another file system; all directories below %s must be on its own", dir, s.Out))
+	return cmp.Or(err, fmt.Errorf("%s is a mount, or a link to another file system; all directories below %s must be on its own", dir, root))
 }

@@ -65,7 +65,7 @@ func (s *site) expectNothingStaged() {
 func TestARunIsExactlyOnceThroughAFailureAtAnyStep(t *testing.T) {
 	t.Parallel()
 	atEveryStep(t, func(t *testing.T, b *breaker) {
-		s := newSite(t, edit(sessions, "dir: all,", "dir: all, gzip: true,"))
+		s := newVolatileSite(t, edit(sessions, "dir: all,", "dir: all, gzip: true,"))
 		s.put("a.csv", "s,1,0,1\nalone,,,7\nbad,,,x\nalone,,,7\ns,2,1,2\nt,1,0,5\n")
 		_, err := s.faulty(b.fault).Run(t.Context(), s.in, nil, false)
 		if err != nil && !errors.Is(err, syscall.ENOSPC) {
@@ -83,7 +83,7 @@ func TestRecyclingIsExactlyOnceThroughAFailureAtAnyStep(t *testing.T) {
 	t.Parallel()
 	const forgetful = "duplicates: {window: 0s}\n" // so that hashes hide no mistake
 	atEveryStep(t, func(t *testing.T, b *breaker) {
-		s := newSite(t, calls+forgetful)
+		s := newVolatileSite(t, calls+forgetful)
 		s.put("a.csv", "1,north,2000\n2,north,x\n")
 		s.run()
 		s.rules = compile(t, lenient+forgetful)
@@ -121,7 +121,7 @@ func (s *site) take(d disk.Disk) (err error) {
 func TestAnInputIsArchivedAndBilledOnceThroughAFailureAtAnyStep(t *testing.T) {
 	t.Parallel()
 	atEveryStep(t, func(t *testing.T, b *breaker) {
-		s := newSite(t, calls+"duplicates: {window: 0s}\n")
+		s := newVolatileSite(t, calls+"duplicates: {window: 0s}\n")
 		s.put("a.csv", "1,north,1\n")
 		_ = s.take(disk.Disk{Fault: b.fault})
 		s.collect()
@@ -176,7 +176,7 @@ func TestNothingIsPublishedBeforeItAndItsCommitAreDurable(t *testing.T) {
 func TestSeveralProcessesThatKeepCrashingBillEachRecordOnce(t *testing.T) {
 	t.Parallel()
 	for seed := range uint64(4) {
-		s, random := newSite(t, calls), rand.New(rand.NewPCG(seed, 1))
+		s, random := newVolatileSite(t, calls), rand.New(rand.NewPCG(seed, 1))
 		const files, each = 20, 10
 		for file := range files {
 			content, _ := numbered(file*each, (file+2)*each) // half of it is in the next file too

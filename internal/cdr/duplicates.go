@@ -53,15 +53,22 @@ func (s *stage) findDuplicates(ctx context.Context) error {
 	}
 	w, void := hashes.NewWriter(file, s.identities.Len()), s.void()
 	var last hashes.Hash
+	withdrawn := hashes.Sorted(s.before.Withdrawn, s.withdrawn)
 	err = s.identities.Each(func(items []hashes.Item) error {
 		var stored bitset
 		if err := s.search(live, items, func(i int) { stored.add(uint64(i)) }); err != nil {
 			return err
 		}
 		for i, item := range items {
+			for len(withdrawn) > 0 && withdrawn[0].Less(item.Hash) {
+				withdrawn = withdrawn[1:]
+			}
 			switch ordinal := item.N >> 1; {
 			case void(ordinal):
 				continue
+			case item.Hash != last && len(withdrawn) > 0 && withdrawn[0] == item.Hash:
+				s.restored = append(s.restored, item.Hash)
+				w.Add(item.Hash)
 			case item.Hash != last && !stored.has(uint64(i)):
 				w.Add(item.Hash)
 			case item.N&1 == 0:

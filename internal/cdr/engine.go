@@ -23,10 +23,11 @@ const (
 	keptDir       = "kept"
 	hashesDir     = "hashes"
 	sessionsDir   = "sessions"
+	mergedDir     = "merged"
 )
 
-// spoolMemory holds the lines of five usual files. Those of further ones go through scratch files.
-const spoolMemory = 80 << 20
+// spoolMemory holds the fates of ten usual files' records. Those of further ones go through scratch files.
+const spoolMemory = 32 << 20
 
 // A Place says where work is recorded and where it goes.
 type Place struct {
@@ -34,6 +35,8 @@ type Place struct {
 	State string
 	// Out is the directory of the outputs.
 	Out string
+	// Corrections is that of the outputs which supersede others.
+	Corrections string
 
 	// disk and clock are for tests.
 	disk  disk.Disk
@@ -60,7 +63,7 @@ type engine struct {
 	staging string
 	// archive is where claimed inputs end.
 	archive string
-	// correcting says that Out is a directory of corrections, with sequences of its own.
+	// correcting says that it writes nothing but corrections, so that Out is their directory too.
 	correcting bool
 	budget     *spool.Budget
 	// reading has a token for each unit that is being read. More than there are processors would all
@@ -72,12 +75,9 @@ type engine struct {
 
 // start begins a session, and clears up after dead ones. leased is as for Session.TakeOver.
 func start(ctx context.Context, p Place, info ledger.Info, leased func(string) (bool, error)) (*engine, error) {
-	var err error
-	if p.State, err = filepath.Abs(p.State); err == nil {
-		p.Out, err = filepath.Abs(p.Out)
-	}
+	err := absolute(&p.State, &p.Out, &p.Corrections)
 	if err != nil {
-		return nil, fmt.Errorf("find the directories: %w", err)
+		return nil, err
 	}
 	if within(p.State, p.Out) {
 		return nil, UsageError(fmt.Sprintf("the ledger, %s, would lie among the outputs in %s; name another --data-dir or output directory", p.State, p.Out))
@@ -92,7 +92,7 @@ func start(ctx context.Context, p Place, info ledger.Info, leased func(string) (
 	}
 	e := &engine{
 		Place: p, staging: info.Staging, budget: spool.NewBudget(spoolMemory),
-		reading: make(chan struct{}, max(runtime.GOMAXPROCS(0), 2)), alone: make(chan struct{}, 1),
+		reading: make(chan struct{}, max(cores(), 2)), alone: make(chan struct{}, 1),
 	}
 	if e.session, err = l.Begin(info); err != nil {
 		return nil, err
@@ -104,6 +104,22 @@ func start(ctx context.Context, p Place, info ledger.Info, leased func(string) (
 		return nil, errors.Join(err, e.session.Close())
 	}
 	return e, nil
+}
+
+// cores returns how many goroutines can compute at once.
+func cores() int { return min(runtime.GOMAXPROCS(0), runtime.NumCPU()) }
+
+// absolute makes the paths that are set absolute.
+func absolute(dirs ...*string) (err error) {
+	for _, dir := range dirs {
+		if *dir == "" {
+			continue
+		}
+		if *dir, err = filepath.Abs(*dir); err != nil {
+			return fmt.Errorf("find the directories: %w", err)
+		}
+	}
+	return nil
 }
 
 // within reports whether a path is a directory or lies below it. Both must be absolute.
@@ -134,6 +150,9 @@ func (p Place) stagingFor(session string) (string, error) {
 // discard removes staged files once it is sure that no commit is waiting to move them. What it cannot
 // remove goes with the session.
 func (e *engine) discard(files []string) {
+	if len(files) == 0 {
+		return
+	}
 	if _, err := e.session.CatchUp(); err != nil {
 		return
 	}

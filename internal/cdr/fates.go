@@ -18,11 +18,10 @@ const (
 	rejected
 	filtered
 	duplicate
-	// partial means that it was handed to merging, and wasPartial that an earlier pass did so.
+	// partial means that it was handed to merging.
 	partial
-	wasPartial
 
-	// owned is added to rejected and filtered if an earlier pass wrote the record. Its hash is then in
+	// owned is added to rejected and filtered if an earlier pass used the record. Its hash is then in
 	// the store, and must not make it a duplicate of itself.
 	owned fate = 0x80
 )
@@ -30,7 +29,7 @@ const (
 func (f fate) kind() fate { return f &^ owned }
 
 // uses reports whether the record is on its way to billing.
-func (f fate) uses() bool { return f == written || f == partial || f == wasPartial }
+func (f fate) uses() bool { return f == written || f == partial }
 
 // marksMagic starts a file of marks, and ends in the version of its layout. Each mark is a record's
 // offset and its fate. A record that was written has none, unless it was recycled.
@@ -40,9 +39,6 @@ const (
 )
 
 func appendMark(dst []byte, offset uint64, f fate) []byte {
-	if f == wasPartial {
-		f = partial
-	}
 	return append(binary.LittleEndian.AppendUint64(dst, offset), byte(f))
 }
 
@@ -78,16 +74,6 @@ func (j *job) recall() error {
 		}
 		for mark := range slices.Chunk(marks, markSize) {
 			j.fates[int64(binary.LittleEndian.Uint64(mark))] = fate(mark[8])
-		}
-	}
-	// A fragment that a later arrival has had whole must never be written.
-	for n := 1; n <= lookBack; n++ {
-		later, err := j.unit.session.Passes(j.name, j.entry.Arrival+n)
-		if err != nil {
-			return err
-		}
-		if len(later) > 0 && later[0].Mends == j.id && !later[0].After.Used {
-			j.fates[later[0].After.Offset] = duplicate
 		}
 	}
 	return nil

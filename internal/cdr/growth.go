@@ -1,17 +1,11 @@
 package cdr
 
 import (
+	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"io"
-	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
-	"github.com/sidingdb/siding/internal/cdr/disk"
-	"github.com/sidingdb/siding/internal/cdr/format"
 	"github.com/sidingdb/siding/internal/cdr/ledger"
 )
 
@@ -20,6 +14,8 @@ const (
 	lookBack = 4
 	// growsFor is how long an upload may stall, and still have its rest found.
 	growsFor = 24 * time.Hour
+	// openingBytes is how much of a file's start tells it from nearly all others.
+	openingBytes = 1024
 )
 
 // identify starts the job's entry, unless an earlier run has done the file. It finds out whether the file
@@ -29,211 +25,127 @@ func (j *job) identify(ctx context.Context, modified time.Time) error {
 	if err != nil {
 		return err
 	}
-	size, lengths := j.content.Size(), []int64{j.content.Size()}
 	var earlier []*ledger.Entry // the newest first
 	for n := arrivals; n > max(0, arrivals-lookBack); n-- {
-		passes, err := j.unit.session.Passes(j.name, n)
+		last, err := j.unit.session.Latest(ledger.FileID(j.name, n))
 		if err != nil {
 			return err
 		}
-		last := passes[len(passes)-1]
-		earlier, lengths = append(earlier, last), append(lengths, min(last.Size, size))
+		earlier = append(earlier, last)
 	}
-	alive := func() error { return j.unit.alive(ctx) }
-	found, err := sums(j.content, lengths, alive)
+	strangers, err := j.strangers()
 	if err != nil {
 		return err
 	}
-	repeated := false
-	for _, e := range earlier {
-		switch {
-		case found[e.Size] != e.Sum:
-		case e.Size == size && j.regrown:
-			return j.unit.disk.Remove(j.path) // another host copied it too
-		case e.Size == size && !j.claimed:
-			return nil
-		case e.Size == size:
-			repeated = true
-		case j.grown == nil || e.Size > j.grown.Size:
-			j.grown = e
-		}
-	}
-	if j.claimed && !j.regrown && !repeated && j.grown == nil && len(earlier) > 0 && j.rejoin(ctx, earlier[0]) {
-		size = j.content.Size()
-		if found, err = sums(j.content, []int64{size}, alive); err != nil {
-			return err
-		}
-	}
 	j.entry = &ledger.Entry{
-		Name: j.name, Arrival: arrivals + 1, Pass: 1, Action: ledger.Process, Size: size, Modified: modified, Sum: found[size],
+		Name: j.name, Arrival: arrivals + 1, Began: arrivals + 1, Pass: 1, Action: ledger.Process, Modified: modified,
 		Rules: j.unit.rules.Version, Balance: ledger.Balance{Status: ledger.Done},
 	}
-	if j.grown != nil {
-		j.entry.After, j.entry.Last = j.grown.Last, j.grown.Last
-	}
-	return nil
-}
-
-// rejoin puts an archived arrival in front of the content if the content is its rest, as when an uploader
-// opens the name again to append. It is if it makes no sense alone, and does after that arrival.
-func (j *job) rejoin(ctx context.Context, earlier *ledger.Entry) bool {
-	if earlier.Kept == "" || j.unit.now().Sub(earlier.Time) > growsFor || j.sensible(ctx, j.content, nil, false) {
-		return false
-	}
-	file, err := j.open(j.unit.session.Path(earlier.Kept))
+	found, err := j.measure(ctx, slices.Concat(earlier, strangers))
 	if err != nil {
-		return false
+		return err
 	}
-	both := io.NewSectionReader(joint{io.NewSectionReader(file, 0, earlier.Size), j.content}, 0, earlier.Size+j.content.Size())
-	if !j.sensible(ctx, both, earlier.Last, true) {
-		return false
-	}
-	j.content, j.joined, j.grown = both, true, earlier
-	return true
-}
-
-// sensible reports whether the first record after a tail is not rejected, and, if asked, whether the
-// content can be read to its end.
-func (j *job) sensible(ctx context.Context, content *io.SectionReader, after *ledger.Tail, whole bool) bool {
-	r, err := j.openContent(content)
-	if err != nil {
-		return false
-	}
-	defer r.Close()
-	var b format.Block
-	var d format.Decoder
-	for judged := false; (whole || !judged) && j.unit.alive(ctx) == nil; {
-		if err := r.Next(&b); err != nil {
-			return errors.Is(err, io.EOF) && (judged || !whole)
-		}
-		for d.Reset(&b); !judged && d.Next(); {
-			if judged = !covers(after, &d); judged && d.Outcome() == format.Rejected {
-				return false
+	var grown *ledger.Entry
+	repeated := false
+	for _, e := range earlier {
+		switch same := e.Size == j.entry.Size && found[e.Size] == e.Sum; {
+		case same && j.regrown:
+			j.entry = nil
+			return j.unit.disk.Remove(j.path) // another host copied it too
+		case same && !j.claimed && grown == nil:
+			j.entry = nil
+			return nil
+		case same:
+			repeated = true
+		case starts(e, found):
+			if j.succeed(e); grown == nil || filled(e) > filled(grown) {
+				grown = e
 			}
 		}
 	}
-	return ctx.Err() == nil
-}
-
-// pieces returns a file of the ledger after the shorter arrivals that have had its earlier records.
-func (e *engine) pieces(in input) ([]input, error) {
-	passes, err := e.session.PassesOf(in.id)
-	if err != nil {
-		return nil, err
-	}
-	pieces, later := []input{in}, passes[len(passes)-1]
-	for n := later.Arrival - 1; n > 0 && later.After != nil; n-- {
-		if passes, err = e.session.Passes(later.Name, n); err != nil {
-			return nil, err
-		}
-		if p := passes[len(passes)-1]; p.Status == ledger.Done && p.Last != nil && p.Last.Offset == later.After.Offset && p.Last.Sum == later.After.Sum {
-			in.id, in.size, later = p.ID(), p.Size, p
-			pieces = slices.Insert(pieces, 0, in)
+	for _, e := range strangers {
+		if e.Size < j.entry.Size && starts(e, found) {
+			j.follow(e.Last)
 		}
 	}
-	return pieces, nil
-}
-
-// covers reports whether the arrival that ended in a tail has had a record, whole.
-func covers(tail *ledger.Tail, d *format.Decoder) bool {
-	return tail != nil && (d.Offset() < tail.Offset || d.Offset() == tail.Offset && sumOf(d.Raw()) == tail.Sum)
-}
-
-// A joint is two contents, one after the other.
-type joint struct{ first, second *io.SectionReader }
-
-func (j joint) ReadAt(p []byte, offset int64) (n int, err error) {
-	if offset < j.first.Size() {
-		if n, err = j.first.ReadAt(p, offset); n == len(p) || offset+int64(n) < j.first.Size() {
-			return n, err
-		}
+	if j.claimed && !j.regrown && !repeated && grown == nil && len(earlier) > 0 && j.rejoin(ctx, earlier[0]) {
+		grown, j.tails, j.seams = earlier[0], nil, nil
+		j.succeed(grown)
+		_, err = j.measure(ctx, nil)
 	}
-	more, err := j.second.ReadAt(p[n:], offset+int64(n)-j.first.Size())
-	return n + more, err
-}
-
-// An archived file is one whose uploader may still have it open.
-type archived struct {
-	name string
-	at   time.Time
-	// done is the version that has been dealt with, and seen that of the last look.
-	done, seen version
-}
-
-// A version is a file's size and time. An uploader that gives a file its full size first changes only the time.
-type version struct{ size, modified int64 }
-
-// A regrowth finds archived files that have been written to.
-type regrowth struct {
-	*engine
-	// files has the last day's, by path, from the commits up to known.
-	files map[string]*archived
-	known int64
-}
-
-func (r *regrowth) learn() error {
-	now, err := r.session.CatchUp()
-	for n := now.Number; err == nil && n > r.known; n-- {
-		var c *ledger.Commit
-		if c, err = r.session.Read(n); err != nil || r.now().Sub(c.Time) > growsFor {
-			break
-		}
-		for _, e := range c.Entries {
-			if path := r.session.Path(e.Kept); e.Pass == 1 && within(path, r.archive) {
-				r.files[path] = &archived{name: e.Name, at: e.Time, done: version{e.Size, e.Modified.UnixNano()}}
-			}
-		}
-	}
-	if err == nil {
-		r.known = now.Number
+	if grown != nil {
+		j.entry.After, j.entry.Last, j.entry.Began = grown.Last, grown.Last, grown.Began
 	}
 	return err
 }
 
-// look offers a copy of each file that has grown, and has stopped, to the workers of all hosts.
-func (r *regrowth) look(ctx context.Context) error {
-	if err := r.learn(); err != nil {
-		return err
-	}
-	for path, f := range r.files {
-		info, err := os.Stat(path)
-		if err != nil {
-			delete(r.files, path)
-			continue
-		}
-		switch now := (version{info.Size(), info.ModTime().UnixNano()}); {
-		case ctx.Err() != nil:
-			return nil
-		case now == f.done || now.size < f.done.size:
-			if r.now().Sub(f.at) > growsFor {
-				delete(r.files, path)
-			}
-		case now != f.seen || disk.BeingWritten(path):
-			f.seen = now
-		default:
-			if err := r.offer(path, f); err != nil {
-				return fmt.Errorf("copy %s, which has grown: %w", path, err)
-			}
-			f.done, f.at = f.seen, r.now()
-		}
-	}
-	return nil
+// filled returns how much of a file its uploader has surely written.
+func filled(e *ledger.Entry) int64 { return e.Size - e.Padding }
+
+// starts reports whether content, whose starts have the hashes in found, starts with a file.
+func starts(e *ledger.Entry, found map[int64]string) bool {
+	return found[filled(e)] == cmp.Or(e.Unpadded, e.Sum)
 }
 
-func (r *regrowth) offer(path string, f *archived) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
+// measure notes the content's size and padding, and returns the hashes that compare it with some files.
+func (j *job) measure(ctx context.Context, others []*ledger.Entry) (found map[int64]string, err error) {
+	e := j.entry
+	e.Size, j.summer = j.content.Size(), newSummer(j.content)
+	if e.Padding, err = zerosAtEnd(j.content); err != nil {
+		return nil, err
 	}
-	defer file.Close()
-	name := claimName(r.session.Name(), f.name, true)
-	draft := filepath.Join(r.session.Returned, "."+name)
-	defer os.Remove(draft)
-	if err := r.disk.Copy(draft, io.LimitReader(file, f.seen.size)); err != nil {
-		return err
+	var lengths []int64
+	for _, other := range others {
+		lengths = append(lengths, other.Size, filled(other))
 	}
-	if err := r.disk.Sync(draft); err != nil {
-		return err
+	if e.Padding > 0 {
+		lengths = append(lengths, filled(e))
 	}
-	return r.disk.Rename(draft, filepath.Join(r.session.Returned, name))
+	found, err = j.summer.sums(slices.DeleteFunc(lengths, func(n int64) bool { return n > e.Size }), func() error { return j.unit.alive(ctx) })
+	if e.Unpadded = ""; e.Padding > 0 {
+		e.Unpadded = found[filled(e)]
+	}
+	return found, err
+}
+
+// succeed notes that the job's file starts with an earlier arrival.
+func (j *job) succeed(earlier *ledger.Entry) {
+	if j.follow(earlier.Last); earlier.Status == ledger.SetAside {
+		e := earlier.Next(ledger.Amend, ledger.Replaced)
+		e.Note = "more of it has come"
+		j.amended, j.removes = append(j.amended, e), append(j.removes, earlier.RejectsFile)
+	}
+}
+
+// strangers returns the recent files of other names whose last line may have been cut short, and that the
+// content may start with. An upload may be renamed, or sent again under a new name.
+func (j *job) strangers() (files []*ledger.Entry, err error) {
+	if len(j.unit.unended) == 0 {
+		return nil, nil
+	}
+	opening := openingOf(j.content)
+	for _, u := range j.unit.unended {
+		if u.Size >= j.content.Size() || sumOf(opening[:min(u.Size, int64(len(opening)))]) != u.Opening {
+			continue
+		}
+		e, err := j.unit.session.Latest(u.ID)
+		if err != nil {
+			return nil, err
+		}
+		if e.Name != j.name && e.Last.Record > 1 { // one line may start like another by chance
+			files = append(files, e)
+		}
+	}
+	return files, nil
+}
+
+// pieces returns a file of the ledger after the shorter arrivals that have had its earlier records.
+func (e *engine) pieces(in input) ([]input, error) {
+	for pieces := []input{in}; ; pieces = slices.Insert(pieces, 0, in) {
+		piece, err := e.session.Latest(in.id)
+		if err != nil || piece.After == nil {
+			return pieces, err
+		}
+		in.id = piece.After.File
+	}
 }

@@ -112,10 +112,21 @@ type site struct {
 	numbers map[string][]int
 }
 
-func newSite(t testing.TB, rules string) *site {
-	dir := t.TempDir()
+// newVolatileSite is for tests of many small cases, whose time would otherwise go to syncs.
+func newVolatileSite(t testing.TB, rules string) *site {
+	dir, err := os.MkdirTemp("/dev/shm", "siding-test-")
+	if err != nil { // only Linux has it
+		return newSite(t, rules)
+	}
+	t.Cleanup(func() { check(t, os.RemoveAll(dir)) })
+	return newSiteIn(t, dir, rules)
+}
+
+func newSite(t testing.TB, rules string) *site { return newSiteIn(t, t.TempDir(), rules) }
+
+func newSiteIn(t testing.TB, dir, rules string) *site {
 	s := &site{t: t, in: filepath.Join(dir, "in"), rules: compile(t, rules), numbers: map[string][]int{}}
-	s.Place = Place{State: filepath.Join(dir, "state"), Out: filepath.Join(dir, "out"), clock: func() time.Time {
+	s.Place = Place{State: filepath.Join(dir, "state"), Out: filepath.Join(dir, "out"), Corrections: filepath.Join(dir, "corrections"), clock: func() time.Time {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		return time.Now().Add(s.skew)
@@ -244,7 +255,7 @@ func (s *site) watch(change func(*Feed)) (w *Watcher, stop func()) {
 	s.t.Helper()
 	set := s.rules
 	f := Feed{
-		Place: s.Place, Inbox: s.in, Ignore: DefaultIgnore(), Workers: pool.Fixed(3), Corrections: s.Out + "-corrections",
+		Place: s.Place, Inbox: s.in, Ignore: DefaultIgnore(), Workers: pool.Fixed(3),
 		Rules: func(context.Context) (*rules.Set, error) { return set, nil }, Log: slog.New(slog.NewTextHandler(s.t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn})),
 	}
 	if change != nil {

@@ -1,6 +1,7 @@
 package cdr
 
 import (
+	"bytes"
 	"errors"
 	"os"
 	"path"
@@ -12,11 +13,16 @@ import (
 	"github.com/sidingdb/siding/internal/cdr/disk"
 	"github.com/sidingdb/siding/internal/cdr/ledger"
 	"github.com/sidingdb/siding/internal/cdr/rules"
+	"github.com/sidingdb/siding/internal/clock"
 	"github.com/sidingdb/siding/internal/pool"
 )
 
-// retryAfter is the least that a file waits after it was handed back.
-const retryAfter = time.Second
+const (
+	// retryAfter is the least that a file waits after it was handed back.
+	retryAfter = time.Second
+	// unendedFactor is how many times as long a file must rest if it may stop within its last record.
+	unendedFactor = 12
+)
 
 // A candidate is a file that some host may take.
 type candidate struct {
@@ -27,9 +33,9 @@ type candidate struct {
 	since time.Time
 	// returned says that a worker has had it before. It then gets a unit of its own, in case it is at fault.
 	returned bool
-	// judged is the version of the rules by which wanted was decided.
-	judged string
-	wanted bool
+	// judged is the version of the rules by which wanted and unended were decided.
+	judged          string
+	wanted, unended bool
 	// counted says that it is in the volume that has arrived.
 	counted bool
 }
@@ -39,21 +45,14 @@ type inbox struct {
 	// seen belongs to the goroutine that scans.
 	seen map[string]*candidate
 	// bell has a token while there may be a file to take.
-	bell chan struct{}
+	bell clock.Bell
 
 	mu      sync.Mutex
 	ready   []*candidate
 	arrived int64
 }
 
-func newInbox() *inbox { return &inbox{bell: make(chan struct{}, 1)} }
-
-func (b *inbox) ring() {
-	select {
-	case b.bell <- struct{}{}:
-	default:
-	}
-}
+func newInbox() *inbox { return &inbox{bell: clock.NewBell()} }
 
 // scan lists the inbox and the files that were handed back. set is nil while there are no rules.
 func (w *Watcher) scan(e *engine, set *rules.Set) error {
@@ -69,7 +68,10 @@ func (w *Watcher) scan(e *engine, set *rules.Set) error {
 		if seen[in.path] = c; returned {
 			rest = max(rest, retryAfter)
 		}
-		if now.Sub(c.since) < rest || !w.wants(c, set) {
+		if now.Sub(c.since) < rest {
+			return
+		}
+		if w.judge(c, set); !c.wanted || c.unended && now.Sub(c.since) < unendedFactor*w.Settle {
 			return
 		}
 		if !c.counted {
@@ -92,32 +94,36 @@ func (w *Watcher) scan(e *engine, set *rules.Set) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.ready, b.arrived = ready, b.arrived+arrived; len(ready) > 0 && set != nil {
-		b.ring()
+		b.bell.Ring()
 	}
 	return err
 }
 
-// wants reports whether a file may hold one of this host's business types. One that no format reads is
-// everybody's, so that it is set aside.
-func (w *Watcher) wants(c *candidate, set *rules.Set) bool {
-	if len(w.Types) == 0 || set == nil {
-		return true
+// judge finds out whether a file may hold one of this host's business types, and whether it may stop within
+// its last record. One that no format reads is everybody's, so that it is set aside.
+func (w *Watcher) judge(c *candidate, set *rules.Set) {
+	if set != nil && c.judged == set.Version {
+		return
 	}
-	if c.judged == set.Version {
-		return c.wanted
+	if c.wanted, c.unended = true, false; set == nil || len(w.Types) == 0 && w.Settle == 0 {
+		return
 	}
 	file, err := os.Open(c.path)
 	if err != nil {
-		return true
+		return
 	}
 	defer file.Close()
-	c.judged, c.wanted = set.Version, true
+	last := make([]byte, min(c.size, 2))
+	n, _ := file.ReadAt(last, c.size-int64(len(last))) // its worker reports a failure
+	if c.judged = set.Version; len(w.Types) == 0 && bytes.HasSuffix(last[:n], []byte("\n")) {
+		return
+	}
 	if r, err := set.Formats.Open(path.Base(c.name), file); err == nil {
 		defer r.Close()
 		types := r.Format().Types()
-		c.wanted = len(types) == 0 || slices.ContainsFunc(types, func(t string) bool { return slices.Contains(w.Types, t) })
+		c.wanted = len(w.Types) == 0 || len(types) == 0 || slices.ContainsFunc(types, func(t string) bool { return slices.Contains(w.Types, t) })
+		c.unended = c.size > 0 && r.MayBeCut(last[:n])
 	}
-	return c.wanted
 }
 
 // next takes the files of one unit off the list.
@@ -132,7 +138,7 @@ func (b *inbox) next() (some []*candidate) {
 		some, t.inputs = append(some, c), append(t.inputs, c.input)
 	}
 	if b.ready = b.ready[len(some):]; len(b.ready) > 0 {
-		b.ring()
+		b.bell.Ring()
 	}
 	return some
 }

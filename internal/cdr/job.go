@@ -11,13 +11,9 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
-	"sync"
-
-	"github.com/zeebo/xxh3"
 
 	"github.com/sidingdb/siding/internal/cdr/disk"
 	"github.com/sidingdb/siding/internal/cdr/format"
-	"github.com/sidingdb/siding/internal/cdr/hashes"
 	"github.com/sidingdb/siding/internal/cdr/ledger"
 	"github.com/sidingdb/siding/internal/cdr/spool"
 )
@@ -50,8 +46,15 @@ type job struct {
 	fates  map[int64]fate
 	// replays says that the records are those that the last pass left rejected.
 	replays bool
-	// grown is the shorter arrival that this one starts with.
-	grown *ledger.Entry
+	// summer, if set, is to give the entry its Sum.
+	summer *summer
+	// tails and seams have the ends of the shorter files that this one starts with, and cuts those that were fragments.
+	tails []*ledger.Tail
+	seams []seam
+	cuts  []cut
+	// amended are the entries of other files that this one changes, and removes what it makes obsolete.
+	amended []*ledger.Entry
+	removes []string
 
 	// The job's records have the ordinals from first up to end, and lie in the unit's lines between from
 	// and to. start is the offset of the first of them.
@@ -59,6 +62,8 @@ type job struct {
 	from, to   spool.Position
 	start      int64
 	places     places
+	// out has the lines of the records that may be written, but for those in mended: see sinkFor.
+	out, mended *sink
 }
 
 // used reports whether the job's records count.
@@ -74,13 +79,6 @@ func (j *job) close() {
 	}
 }
 
-// An inputFile opens itself when it is read.
-type inputFile struct {
-	path string
-	info os.FileInfo
-	file *os.File
-}
-
 func (j *job) open(path string) (*inputFile, error) {
 	info, err := os.Stat(path)
 	if err != nil {
@@ -88,23 +86,6 @@ func (j *job) open(path string) (*inputFile, error) {
 	}
 	j.files = append(j.files, &inputFile{path: path, info: info})
 	return j.files[len(j.files)-1], nil
-}
-
-func (f *inputFile) ReadAt(p []byte, offset int64) (n int, err error) {
-	if f.file == nil {
-		if f.file, err = os.Open(f.path); err != nil {
-			return 0, err
-		}
-		if info, err := f.file.Stat(); err != nil || !os.SameFile(info, f.info) {
-			return 0, errors.Join(errMoving, err)
-		}
-	}
-	return f.file.ReadAt(p, offset)
-}
-
-func (f *inputFile) changed() bool {
-	now, err := os.Stat(f.path)
-	return err != nil || !os.SameFile(now, f.info) || now.Size() != f.info.Size() || !now.ModTime().Equal(f.info.ModTime())
 }
 
 // prepare decides what to do with the input, and reads it.
@@ -135,71 +116,55 @@ func (j *job) prepare(ctx context.Context) error {
 	return nil
 }
 
-// readNew reads a file of which no record has been used yet, unless its content is known.
-func (j *job) readNew(ctx context.Context) error {
-	original, err := j.unit.session.Original(j.entry.Sum)
+// readNew reads a file of which no record has been used yet, and takes that back if its content is known.
+func (j *job) readNew(ctx context.Context) (err error) {
+	e, unread := j.entry, *j.entry
+	if j.used() {
+		err = j.read(ctx)
+	}
+	if err == nil && j.summer != nil {
+		e.Sum, err = j.summer.sum(e.Size, func() error { return j.unit.alive(ctx) })
+	}
 	if err != nil {
 		return err
 	}
+	original, err := j.unit.session.Original(e.Sum)
 	for _, other := range j.unit.jobs {
-		if other.entry != nil && other.entry.First && other.entry.Sum == j.entry.Sum {
+		if other.entry != nil && other.entry.First && other.entry.Sum == e.Sum {
 			original = other.entry
 		}
 	}
 	switch {
 	case original == nil:
-		if err = j.read(ctx); err == nil {
-			j.entry.First = j.used() && j.entry.Last != nil
-		}
-	case original.Name == j.name && !j.claimed && j.action == ledger.Process:
+		e.First = j.used() && e.Last != nil
+	case j.unit.rules.Window > 0 && slices.ContainsFunc(j.cuts, cut.billed):
+		// The original's whole record may have been taken for a duplicate of the fragment.
+	case original.Name == j.name && !j.claimed && j.action == ledger.Process && j.cuts == nil && j.amended == nil:
 		j.entry = nil
 	default:
-		j.entry.Status, j.entry.Note, j.entry.Last = ledger.Duplicate, "it has the same content as "+original.Name, original.Last
-		j.entry.Counts = ledger.Counts{Records: original.Last.Record, Duplicates: original.Last.Record}
+		unread.Sum, unread.Note, unread.Last = e.Sum, "it has the same content as "+original.Name, original.Last
+		unread.Balance = ledger.Balance{Status: ledger.Duplicate, Counts: ledger.Counts{Records: original.Last.Record, Duplicates: original.Last.Record}}
+		*e = unread
 	}
 	return err
 }
 
-var copyBuffers = sync.Pool{New: func() any { return new([256 << 10]byte) }}
-
-// sums returns the hashes of the starts of some content that have the given lengths, by length.
-func sums(content io.ReaderAt, lengths []int64, alive func() error) (map[int64]string, error) {
-	buffer, _ := copyBuffers.Get().(*[256 << 10]byte)
-	defer copyBuffers.Put(buffer)
-	found, hasher, at := map[int64]string{}, xxh3.New(), int64(0)
-	for _, length := range slices.Sorted(slices.Values(lengths)) {
-		for at < length {
-			piece := buffer[:min(length-at, int64(len(buffer)))]
-			if n, err := content.ReadAt(piece, at); n < len(piece) {
-				if errors.Is(err, io.EOF) {
-					err = errMoving
-				}
-				return nil, inputError{err}
-			}
-			_, _ = hasher.Write(piece) // it cannot fail
-			at += int64(len(piece))
-			if err := alive(); err != nil {
-				return nil, err
-			}
-		}
-		found[length] = ledger.Sum(hashes.Hash(hasher.Sum128()))
-	}
-	return found, nil
-}
-
 // again prepares a further pass over a file of the ledger.
 func (j *job) again(ctx context.Context) (err error) {
-	if j.passes, err = j.unit.session.PassesOf(j.id); err != nil || len(j.passes) == 0 {
+	if j.passes, err = j.unit.session.Passes(j.id); err != nil || len(j.passes) == 0 {
 		return err
 	}
 	last := j.passes[len(j.passes)-1]
 	if j.action == ledger.Recycle && last.RejectsFile == "" {
 		return nil
 	}
-	j.entry = &ledger.Entry{
-		Name: last.Name, Arrival: last.Arrival, Pass: last.Pass + 1, Action: j.action, Size: last.Size, Sum: last.Sum,
-		Format: last.Format, Rules: j.unit.rules.Version, Balance: ledger.Balance{Status: ledger.Done}, Before: &last.Balance,
-		After: last.After, Last: last.Last, Head: last.Head, Source: last.Source, Kept: last.Kept,
+	j.entry = last.Next(j.action, ledger.Done)
+	if j.entry.Rules = j.unit.rules.Version; last.RejectsFile != "" {
+		j.removes = []string{last.RejectsFile}
+	}
+	if j.cut != nil {
+		j.entry.Cut, j.entry.Corrects = j.cut, true
+		j.entry.Note = "it was cut short within a record that has since come whole; a correction supersedes its outputs"
 	}
 	j.name, j.replays = last.Name, j.action == ledger.Recycle && last.Status == ledger.Done
 	if last.Status == ledger.Done {
@@ -213,6 +178,7 @@ func (j *job) again(ctx context.Context) (err error) {
 		}
 	}
 	if last.Status == ledger.SetAside {
+		j.follow(last.After)
 		err = j.readNew(ctx)
 	} else {
 		err = j.read(ctx)
@@ -225,16 +191,17 @@ func (j *job) again(ctx context.Context) (err error) {
 
 // reopen finds the bytes that an entry was made from.
 func (j *job) reopen(ctx context.Context) error {
-	if j.path == "" {
-		j.path = cmp.Or(j.unit.session.Path(j.entry.Kept), j.entry.Source)
+	var source io.ReaderAt = j.longer
+	if j.path = cmp.Or(j.path, j.unit.session.Path(j.entry.Kept), j.entry.Source); j.longer == nil {
+		file, err := j.open(j.path)
+		if err != nil {
+			return err
+		}
+		source = file
 	}
-	file, err := j.open(j.path)
-	if err != nil {
-		return err
-	}
-	j.content = io.NewSectionReader(file, 0, j.entry.Size)
-	found, err := sums(file, []int64{j.entry.Size}, func() error { return j.unit.alive(ctx) })
-	if errors.Is(err, errMoving) || err == nil && found[j.entry.Size] != j.entry.Sum {
+	j.content = join(source, filled(j.entry), zeros{}, j.entry.Padding)
+	sum, err := newSummer(j.content).sum(j.entry.Size, func() error { return j.unit.alive(ctx) })
+	if errors.Is(err, errMoving) || err == nil && sum != j.entry.Sum {
 		return inputError{fmt.Errorf("%s no longer has the content that was processed; put the original back", j.path)}
 	}
 	return err
@@ -269,6 +236,9 @@ func (j *job) openBlocks() (blocks, error) {
 	if j.replays {
 		return j.openReplay()
 	}
+	if j.summer != nil {
+		return j.openContent(io.NewSectionReader(j.summer, 0, j.content.Size()))
+	}
 	return j.openContent(j.content)
 }
 
@@ -282,6 +252,9 @@ func (j *job) describe(r *format.Reader) (err error) {
 			element = filepath.Join(path.Dir(j.name), e.Format)
 		}
 		e.Serial = &ledger.Serial{Element: element, Number: n, Highest: j.unit.rules.Highest}
+	}
+	if r.Unended() && j.action == ledger.Process {
+		e.Opening = sumOf(openingOf(j.content))
 	}
 	if e.Head = nil; len(e.Reasons) > 0 {
 		e.Head, err = json.Marshal(r.Head())

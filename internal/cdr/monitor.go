@@ -105,7 +105,7 @@ func (w *Watcher) Recycle(ctx context.Context) (Report, error) {
 // Reprocess is Pass.Reprocess of a name, under the watcher's rules.
 func (w *Watcher) Reprocess(ctx context.Context, name string) (Report, error) {
 	p := Pass{Place: w.Place, Rules: w.set.Load()}
-	if p.Out = w.Corrections; p.Rules == nil {
+	if p.Rules == nil {
 		return Report{}, errNoRules
 	}
 	return p.Reprocess(ctx, name, false)
@@ -136,6 +136,7 @@ func (w *Watcher) Collect(out chan<- prometheus.Metric) {
 	gauge("workers", "The size of the pool.", int64(s.Workers), nil)
 	gauge("busy_workers", "Workers that have a file.", int64(len(s.Working)), nil)
 	gauge("gaps", "Open gaps in the elements' file sequences.", int64(len(s.Gaps)), nil)
+	gauge("corrections", "Corrections written because a file grew after its last line was billed.", s.Corrected.Count, nil)
 	gauge("hashes", "Records remembered for finding duplicates.", s.Hashes, nil)
 	gauge("last_file_timestamp_seconds", "When the last file was finished.", max(s.LastFile.Unix(), 0), nil)
 }

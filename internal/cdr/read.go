@@ -1,12 +1,12 @@
 package cdr
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"io"
-	"runtime"
+	"path/filepath"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -14,9 +14,6 @@ import (
 	"github.com/sidingdb/siding/internal/cdr/format"
 	"github.com/sidingdb/siding/internal/cdr/hashes"
 	"github.com/sidingdb/siding/internal/cdr/ledger"
-	"github.com/sidingdb/siding/internal/cdr/merge"
-	"github.com/sidingdb/siding/internal/cdr/record"
-	"github.com/sidingdb/siding/internal/cdr/route"
 )
 
 const (
@@ -29,24 +26,44 @@ const (
 	itemHeader = 1 + 8 + 4
 )
 
-func sumOf(data []byte) string { return ledger.Sum(hashes.Of(data)) }
+// cutItem takes the first of some items.
+func cutItem(items []byte) (f fate, offset int64, content, rest []byte) {
+	end := itemHeader + binary.LittleEndian.Uint32(items[9:])
+	return fate(items[0]), int64(binary.LittleEndian.Uint64(items[1:])), items[itemHeader:end], items[end:]
+}
 
 // read turns the job's records into items of its unit. A file that cannot be read to its end is set aside.
 func (j *job) read(ctx context.Context) error {
+	j.out, j.mended = j.newSink(j.action == ledger.Reprocess), j.newSink(true)
 	source, err := j.openBlocks()
 	if err == nil {
 		defer source.Close()
 		err = j.readBlocks(ctx, source)
 	}
 	if r, isFile := source.(*format.Reader); isFile && err == nil {
-		err = j.describe(r)
+		err = cmp.Or(r.Verify(), j.describe(r))
+	}
+	if err == nil {
+		err = cmp.Or(j.mend(true), j.out.close(j.unit.disk), j.mended.close(j.unit.disk))
 	}
 	if _, unreadable := errors.AsType[*format.FileError](err); unreadable || errors.Is(err, errTooManyPlaces) {
-		e := j.entry
-		e.Balance, e.Note, e.Last, e.Mends = ledger.Balance{Status: ledger.SetAside}, err.Error(), e.After, ""
+		j.setAside(err.Error())
 		return nil
 	}
 	return err
+}
+
+func (j *job) newSink(corrects bool) *sink {
+	u := j.unit
+	return &sink{places: &j.places, corrects: corrects, newFile: func() string {
+		u.dealt = append(u.dealt, filepath.Join(u.staging, u.session.Name()))
+		return u.dealt[len(u.dealt)-1]
+	}}
+}
+
+func (j *job) setAside(reason string) {
+	e := j.entry
+	e.Balance, e.Note, e.Last, e.Opening, j.cuts = ledger.Balance{Status: ledger.SetAside}, reason, e.After, "", nil
 }
 
 // readBlocks has several lanes translate blocks at once, if there are processors to spare, and hands
@@ -54,7 +71,7 @@ func (j *job) read(ctx context.Context) error {
 func (j *job) readBlocks(ctx context.Context, source blocks) error {
 	count := 1
 	if j.content != nil && j.content.Size() > unitBytes/4 {
-		count = min(max(runtime.GOMAXPROCS(0)/max(len(j.unit.reading), 1), 1), maxLanes)
+		count = min(max(cores()/max(len(j.unit.reading), 1), 1), maxLanes)
 	}
 	var mu sync.Mutex // guards source, ended and turn
 	ended, turn := false, make(chan struct{})
@@ -95,163 +112,35 @@ func (j *job) readBlocks(ctx context.Context, source blocks) error {
 				if err := j.absorb(l); err != nil {
 					return err
 				}
+				full := append(j.out.take(), j.mended.take()...)
 				close(done)
+				if err := full.write(j.unit.disk); err != nil {
+					return err
+				}
 			}
 		})
 	}
 	return group.Wait()
 }
 
-// A lane translates one block at a time. Ordinals and offsets in its results count from the block's start.
-type lane struct {
-	job     *job
-	id      string
-	block   format.Block
-	decoder format.Decoder
-	router  router
-	key     []byte
-	// whole is the record in hand if it is a session by itself.
-	whole record.Record
-
-	records    uint64
-	items      []byte
-	identities []hashes.Item
-	// parts is as the unit's, and sessions has an item for each, whose N is its end.
-	parts    []byte
-	sessions []hashes.Item
-	faults   []string
-	// start is the offset of the first record, last the last one, and mended set if the first was once cut short.
-	start  int64
-	last   ledger.Tail
-	mended bool
-}
-
-var lanes = sync.Pool{New: func() any { return new(lane) }}
-
-func newLane(j *job) *lane {
-	l, _ := lanes.Get().(*lane)
-	l.job, l.id = j, j.entry.ID()
-	l.router.reset(j.unit.rules.Routes, &j.places)
-	return l
-}
-
-func (l *lane) free() {
-	l.job = nil
-	lanes.Put(l)
-}
-
-func (l *lane) translate() error {
-	l.records, l.mended = 0, false
-	l.items, l.identities, l.parts, l.sessions, l.faults = l.items[:0], l.identities[:0], l.parts[:0], l.sessions[:0], l.faults[:0]
-	d, after, left := &l.decoder, l.job.entry.After, l.block.Len()
-	for d.Reset(&l.block); d.Next(); {
-		if left--; covers(after, d) {
-			continue
-		}
-		if l.records == 0 {
-			l.start = d.Offset()
-		}
-		at := len(l.items)
-		l.items = append(l.items, make([]byte, itemHeader)...)
-		f, err := l.decide(after)
-		if err != nil {
-			return err
-		}
-		l.items[at] = byte(f)
-		binary.LittleEndian.PutUint64(l.items[at+1:], uint64(d.Offset()))
-		binary.LittleEndian.PutUint32(l.items[at+9:], uint32(len(l.items)-at-itemHeader))
-		if l.records++; left == 0 {
-			// Whether this pass uses the record is known only after the search for duplicates.
-			used := after != nil && after.Offset == d.Offset() && after.Used
-			l.last = ledger.Tail{Record: d.Position(), Offset: d.Offset(), Sum: sumOf(d.Raw()), Used: used}
-		}
-	}
-	return nil
-}
-
-// decide settles the fate of the decoder's record as far as that can be done without the ledger, and
-// appends the rest of its item.
-func (l *lane) decide(after *ledger.Tail) (fate, error) {
-	j, d := l.job, &l.decoder
-	if after != nil && d.Offset() == after.Offset && !j.replays {
-		if l.mended = true; after.Used {
-			if d.Outcome() == format.Accepted { // its identity may not be the fragment's
-				l.remember(true)
-			}
-			return duplicate, nil
-		}
-	}
-	var owns fate
-	if j.fates != nil {
-		switch was := j.fates[d.Offset()]; {
-		case was == duplicate:
-			return duplicate, nil
-		case was == partial:
-			return wasPartial, nil
-		case was == written && !j.replays || was&owned != 0:
-			owns = owned
-		}
-	}
-	switch d.Outcome() {
-	case format.Filtered:
-		return filtered | owns, nil
-	case format.Rejected:
-		l.reject(d.Rejection(), d.Fault())
-		return rejected | owns, nil
-	}
-	at := len(l.items)
-	f, err := l.accept()
-	if refusal, ok := errors.AsType[*route.Refusal](err); ok {
-		rejection := d.Rejection()
-		rejection.Reason, l.items = refusal.Error(), l.items[:at]
-		l.reject(rejection, refusal.Fault)
-		return rejected | owns, nil
-	}
-	l.remember(owns != 0)
-	return f, err
-}
-
-// remember hands the decoder's record to the search for duplicates: see identityItem.
-func (l *lane) remember(exempt bool) {
-	if l.job.unit.rules.Window > 0 {
-		l.key = l.decoder.AppendIdentity(l.key[:0])
-		l.identities = append(l.identities, identityItem(hashes.Of(l.key), l.records, exempt))
-	}
-}
-
-func (l *lane) accept() (f fate, err error) {
-	rec := l.decoder.Record()
-	if merging := l.job.unit.rules.Merge; merging.Any() {
-		const header = 4 + 8
-		at := len(l.parts)
-		parts, share, session, err := merging.AppendPart(append(l.parts, make([]byte, header)...), rec, l.id)
-		if err != nil {
-			return rejected, err
-		}
-		switch l.parts = parts[:at]; share {
-		case merge.All:
-			l.whole = merge.AppendState(append(l.whole[:0], rec...), route.Complete, 1)
-			rec = l.whole
-		case merge.Some:
-			binary.LittleEndian.PutUint32(parts[at:], uint32(len(parts)-at-4))
-			binary.LittleEndian.PutUint64(parts[at+4:], l.records)
-			l.parts, l.sessions = parts, append(l.sessions, hashes.Item{Hash: session, N: uint64(len(parts))})
-			return partial, nil
-		}
-	}
-	l.items, err = l.router.appendLines(l.items, rec)
-	return written, err
-}
-
-func (l *lane) reject(r format.Rejection, fault string) {
-	l.items, l.faults = appendReject(l.items, rejectOf(l.job.name, r)), append(l.faults, fault)
-}
-
 // absorb adds a lane's results to the unit.
 func (j *job) absorb(l *lane) error {
 	u, e := j.unit, j.entry
+	for i, seen := range l.seams {
+		j.seams[i].merge(seen)
+	}
 	if l.records == 0 {
 		return nil
+	}
+	if err := j.mend(false); err != nil {
+		return err
+	}
+	u.withdrawn = append(u.withdrawn, l.withdrawn...)
+	for items, text := l.items, l.router.text; len(items) > 0; {
+		f, offset, heads, rest := cutItem(items)
+		if items = rest; f == written {
+			text = j.sinkFor(offset).deal(heads, text)
+		}
 	}
 	if u.records == j.first {
 		j.start = l.start
@@ -259,11 +148,6 @@ func (j *job) absorb(l *lane) error {
 	if !j.replays {
 		last := l.last
 		e.Last = &last
-	}
-	if l.mended && j.grown != nil {
-		if e.Mends = j.grown.ID(); e.After.Used {
-			e.Note = fmt.Sprintf("record %d was used when the file was shorter and ended in the middle of it; the whole record is among the duplicates", e.After.Record)
-		}
 	}
 	for _, fault := range l.faults {
 		if e.Reasons == nil {

@@ -9,7 +9,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
-	"runtime"
+	"strings"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -58,7 +58,7 @@ func (p *Pass) Run(ctx context.Context, in string, ignore []string, flush bool) 
 	}
 	return p.with(ctx, func(e *engine) error {
 		var inputs []input
-		err := walk(in, ignore, []string{e.State, e.Out}, true, func(name, path string, info os.FileInfo) {
+		err := walk(in, ignore, []string{e.State, e.Out, e.Corrections}, true, func(name, path string, info os.FileInfo) {
 			inputs = append(inputs, input{name: name, path: path, size: info.Size(), action: ledger.Process})
 		})
 		if err == nil {
@@ -85,15 +85,18 @@ func (p *Pass) Recycle(ctx context.Context) (Report, error) {
 		var inputs []input
 		for _, file := range files {
 			id := fileOf(file.Name())
-			inputs = append(inputs, input{name: id, id: id, size: file.Size(), action: ledger.Recycle})
+			// The name keeps the pieces of one upload in different units.
+			name, _, _ := strings.Cut(id, "-")
+			inputs = append(inputs, input{name: name, id: id, size: file.Size(), action: ledger.Recycle})
 		}
 		return p.work(ctx, e, inputs)
 	})
 }
 
-// Reprocess runs a file of the ledger again, with Out as the directory of corrections. The file is the last
+// Reprocess runs a file of the ledger again, into the directory of corrections. The file is the last
 // of that name, or the one with the content at that path.
 func (p *Pass) Reprocess(ctx context.Context, name string, isPath bool) (Report, error) {
+	p.Out = p.Corrections
 	return p.with(ctx, func(e *engine) error {
 		if out, err := e.session.Out(); err != nil || out != "" && within(e.Out, out) {
 			return cmp.Or(err, error(UsageError(fmt.Sprintf("corrections in %s would be billed beside the outputs that they replace; name a directory outside %s", e.Out, out))))
@@ -115,14 +118,38 @@ func (p *Pass) Reprocess(ctx context.Context, name string, isPath bool) (Report,
 	})
 }
 
+// Dismiss gives up the files of a name that are set aside, and returns how many there were. They stay where
+// they are kept, but are no longer recycled or reported.
+func (p *Pass) Dismiss(ctx context.Context, name string) (dismissed int, err error) {
+	_, err = p.with(ctx, func(e *engine) error {
+		return e.session.Commit(ctx, func(*ledger.State) (*ledger.Commit, error) {
+			c := &ledger.Commit{Time: e.now()}
+			arrivals, err := e.session.Arrivals(name)
+			for n := 1; n <= arrivals && err == nil; n++ {
+				var last *ledger.Entry
+				if last, err = e.session.Latest(ledger.FileID(name, n)); err == nil && last.Status == ledger.SetAside {
+					next := last.Next(ledger.Amend, ledger.Dismissed)
+					next.Time, next.Note = c.Time, last.Note
+					c.Entries, c.Removes = append(c.Entries, next), append(c.Removes, last.RejectsFile)
+				}
+			}
+			if dismissed = len(c.Entries); dismissed == 0 && err == nil {
+				err = UsageError(fmt.Sprintf("no file named %s is set aside; `siding cdr audit` lists them", name))
+			}
+			return c, err
+		})
+	})
+	return dismissed, err
+}
+
 func (e *engine) findByName(name string) (input, error) {
 	arrivals, err := e.session.Arrivals(name)
 	for n := arrivals; n > 0 && err == nil; n-- {
-		var passes []*ledger.Entry
-		if passes, err = e.session.Passes(name, n); err != nil {
+		var last *ledger.Entry
+		if last, err = e.session.Latest(ledger.FileID(name, n)); err != nil {
 			break
 		}
-		switch last := passes[len(passes)-1]; {
+		switch {
 		case last.Status == ledger.Done:
 			return input{name: name, id: last.ID(), size: last.Size, action: ledger.Reprocess}, nil
 		case last.Status == ledger.SetAside:
@@ -144,11 +171,11 @@ func (e *engine) findByContent(path string) (input, error) {
 	if err != nil {
 		return input{}, err
 	}
-	found, err := sums(file, []int64{size}, func() error { return nil })
+	sum, err := newSummer(file).sum(size, func() error { return nil })
 	if err != nil {
 		return input{}, err
 	}
-	original, err := e.session.Original(found[size])
+	original, err := e.session.Original(sum)
 	if original == nil {
 		return input{}, cmp.Or(err, error(UsageError("no file with the content of "+path+" has been processed; one that was set aside needs `siding cdr recycle`")))
 	}
@@ -182,7 +209,7 @@ func (p *Pass) work(ctx context.Context, e *engine, inputs []input) error {
 
 	group, ctx := errgroup.WithContext(ctx)
 	// The processors stay busy while most units wait for the disk.
-	group.SetLimit(min(3*runtime.GOMAXPROCS(0), 10))
+	group.SetLimit(min(3*cores(), 10))
 	turn := make(chan struct{})
 	close(turn)
 	for i, t := range tasks {
@@ -232,16 +259,22 @@ func (r *Report) add(done result) {
 	if done.commit == nil {
 		return
 	}
-	r.Outputs += int64(len(done.commit.Merged))
 	for _, released := range done.commit.Released {
 		r.Counts.Add(released, 1)
 	}
 	for _, e := range done.commit.Entries {
-		r.Outputs, r.Supersedes = r.Outputs+int64(len(e.Outputs)), append(r.Supersedes, e.Supersedes...)
-		for _, o := range e.Outputs {
-			if e.Action == ledger.Reprocess {
-				r.Corrections = append(r.Corrections, o.Path)
-			}
+		r.Supersedes = append(r.Supersedes, e.Supersedes...)
+		r.addOutputs(e.Outputs)
+	}
+	for _, b := range done.commit.Merged {
+		r.addOutputs(b.Outputs)
+	}
+}
+
+func (r *Report) addOutputs(outputs []ledger.Output) {
+	for _, o := range outputs {
+		if r.Outputs++; o.Corrects {
+			r.Corrections = append(r.Corrections, o.Path)
 		}
 	}
 }
@@ -253,6 +286,10 @@ func (r *Report) addJob(j *job) {
 	case j.failure != nil:
 		r.Failed++
 		r.note("%s: %v", j.name, j.failure)
+	case j.cut != nil:
+		if j.entry != nil {
+			r.note("%s: %s", j.name, j.entry.Note)
+		}
 	case j.entry == nil:
 		r.Skipped++
 	default:

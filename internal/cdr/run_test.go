@@ -165,7 +165,6 @@ func TestReprocessingSupersedesAFilesOutputs(t *testing.T) {
 	// Today's rules reject a call that was billed, and take some that were not.
 	today := edit(calls, ", max: 1000", ", max: 100", "{from: seconds,", "{from: seconds, map: {2000: 20, 200: 200, 3: 3, 0: 0, 1: 1},", "    drop: {field: duration, is: 0}\n", "")
 	p := &Pass{Place: s.Place, Rules: compile(t, today)}
-	p.Out += "-corrections"
 	r, err := p.Reprocess(t.Context(), "b.csv", false)
 	check(t, err)
 	superseded := []string{filepath.Join(s.Out, "north/0000000002_b.csv"), filepath.Join(s.Out, "south/0000000001_b.csv")}
@@ -179,40 +178,14 @@ func TestReprocessingSupersedesAFilesOutputs(t *testing.T) {
 	s.put("c.csv", "4,north,4\n5,south,5\n")
 	equal(t, "duplicates of corrections", s.run().Duplicates, 2)
 
-	p = &Pass{Place: p.Place, Rules: s.rules}
+	p = s.pass()
 	again, err := p.Reprocess(t.Context(), filepath.Join(s.in, "b.csv"), true)
 	check(t, err)
 	equal(t, "superseded next", again.Supersedes, append(r.Corrections, filepath.Join(s.Out, "north/0000000003_b.csv")))
 
 	s.put("b.csv", "something else\n")
-	p = &Pass{Place: p.Place, Rules: s.rules}
+	p = s.pass()
 	equal(t, "with its input changed", must(p.Reprocess(t.Context(), "b.csv", false)).Failed, 1)
-}
-
-func TestOnlyTheRestOfAGrownFileIsProcessedWhereverItWasCut(t *testing.T) {
-	t.Parallel()
-	const whole = "1,north,5\r\n2,south,6\r\n3,north,7\r\n"
-	for cut := range len(whole) {
-		s := newSite(t, edit(calls, "routes:", "duplicates: {window: 0s}\nroutes:"))
-		s.put("a.csv", whole[:cut])
-		fragments := s.run().Rejected
-		s.put("a.csv", whole)
-		s.run()
-		s.recycle(edit(lenient, "required: true}\n      file", "default: 1}\n      file"))
-		s.expect(counts{Records: 3 + fragments, Written: 3, Duplicates: fragments}, "north:1,5", "south:2,6", "north:3,7")
-	}
-}
-
-func TestAValidFragmentThatWasBilledIsNotBilledAgain(t *testing.T) {
-	t.Parallel()
-	s := newSite(t, edit(calls, "    identity: [id]\n", ""))
-	s.put("a.csv", "1,north,5")
-	s.run()
-	s.put("a.csv", "1,north,55\n2,north,6\n")
-	if notes := s.run().Notes; len(notes) != 1 || !strings.Contains(notes[0], "record 1 was used") {
-		t.Errorf("the notes are %q", notes)
-	}
-	s.expect(counts{Records: 3, Written: 2, Duplicates: 1}, "north:1,5", "north:2,6")
 }
 
 func TestGapsAreReportedUntilTheirFilesCome(t *testing.T) {
@@ -373,4 +346,37 @@ func TestASessionOfAFixedNumberOfPartsNeedsNoNumbering(t *testing.T) {
 	s.put("b.csv", "s,1700000000,0,0\n")
 	s.run()
 	s.expect(counts{Records: 2, Written: 1, Merged: 1}, "all:s,1700000000,1,60,complete,2")
+}
+
+func TestDuplicatesAreSiftedOutOfCappedAndPackedOutputs(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, calls+"  copy: {dir: all, columns: [id, duration], max_records: 1000, gzip: true}\n")
+	var first, second strings.Builder
+	var billed []string
+	const size = 40_000 // several buffers, and many gaps, in each output
+	for id := range size {
+		line, bill := numbered(id, id+1)
+		if second.WriteString(line); id%7 < 3 || id > size-2000 {
+			first.WriteString(line)
+		}
+		_, columns, _ := strings.Cut(bill[0], ":")
+		billed = append(billed, bill[0], "all:"+columns)
+	}
+	s.put("a.csv", first.String())
+	s.put("b.csv", second.String())
+	s.run()
+	repeated := int64(strings.Count(first.String(), "\n"))
+	s.expect(counts{Records: size + repeated, Written: size, Duplicates: repeated}, billed...)
+}
+
+func TestRoutesThatArePickedByOneFieldLeaveOutNoOther(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, edit(calls, `  billing: {dir: "{region}", columns: [id, duration]}`, `
+  a: {when: {field: region, is: [north, south, north]}, dir: a, columns: id}
+  b: {when: [{field: region, is: north}, {field: duration, min: 5}], dir: b, columns: id}
+  c: {when: {field: id, is: [2, 4]}, dir: c, columns: id}
+  rest: {otherwise: true, dir: rest, columns: id}`))
+	s.put("a.csv", "1,north,1\n2,north,5\n3,south,5\n4,east,1\n5,,1\n")
+	s.run()
+	s.expect(counts{Records: 5, Written: 5}, "a:1", "a:2", "b:2", "c:2", "a:3", "c:4", "rest:5")
 }

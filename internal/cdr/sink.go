@@ -1,14 +1,11 @@
 package cdr
 
 import (
-	"bufio"
 	"encoding/binary"
-	"errors"
-	"io"
-	"os"
+	"slices"
 	"sync"
 
-	"github.com/klauspost/compress/gzip"
+	"github.com/sidingdb/siding/internal/cdr/disk"
 )
 
 const (
@@ -17,161 +14,152 @@ const (
 	sinkBytes  = 5 << 20
 )
 
-var draftBuffers = sync.Pool{New: func() any { return new([flushBytes]byte) }}
+var sinkBuffers = sync.Pool{New: func() any { return new([flushBytes]byte) }}
 
-// A draft is a staged file that is being written. It is open only during a write, so that any number of
-// them can be in hand.
-type draft struct {
-	stage *stage
-	dir   string
-	// path is empty until there has been something to write.
-	path   string
-	buffer []byte
-}
-
-func (d *draft) flush() error {
-	data := d.buffer
-	if d.buffer = d.buffer[:0]; len(data) == 0 {
-		return nil
-	}
-	if d.path != "" {
-		return d.stage.disk.Append(d.path, data)
-	}
-	d.path = d.stage.newFile(d.dir)
-	return d.stage.disk.Write(d.path, data)
-}
-
-// spill flushes the buffer if it is nearly full.
-func (d *draft) spill() error {
-	if len(d.buffer) < flushBytes-1024 {
-		return nil
-	}
-	return d.flush()
-}
-
-// An output is a finished file that waits for its name.
+// An output is a staged file that waits for its name.
 type output struct {
 	place
-	staged  string
-	records int64
+	staged        string
+	records, size int64
+	// corrects says that it goes to the directory of corrections.
+	corrects bool
 }
 
-// A sink deals the lines of one source out to their places.
+// A sink deals the lines of one source out to their places as they are made, before it is known which
+// are duplicates. Its files are open only during a write, so that any number of them can be in hand.
 type sink struct {
-	stage  *stage
-	places *places
-	// open has the file in hand for each place.
-	open []openOutput
-	// lent counts the buffers from draftBuffers, and extra the bytes in others.
+	places   *places
+	corrects bool
+	// newFile returns the path for another staged file.
+	newFile func() string
+
+	// lots has one for each place, and outputs the files of all.
+	lots    []lot
+	outputs []*output
+	// lent counts the buffers from sinkBuffers, and extra the bytes in others.
 	lent, extra int
-	outputs     []output
+	// full has what is ready to be written.
+	full chunks
 }
 
-type openOutput struct {
-	draft
-	place
-	records int64
-	pooled  *[flushBytes]byte
+// A lot is the files of one place.
+type lot struct {
+	files []*output
+	// open is the last of the files, unless that has all its records. buffer holds its end.
+	open   *output
+	buffer []byte
+	pooled bool
 }
 
-// write takes what router.appendLines gave for one record.
-func (k *sink) write(lines []byte) error {
-	for len(lines) > 0 {
-		index, end := int(binary.LittleEndian.Uint16(lines)), lineHeader+int(binary.LittleEndian.Uint32(lines[2:]))
-		for len(k.open) <= index {
-			k.open = append(k.open, openOutput{draft: draft{stage: k.stage, dir: k.stage.staging}, place: k.places.list[len(k.open)]})
+// chunks are parts of staged files, which may be written in any order.
+type chunks []chunk
+
+type chunk struct {
+	path   string
+	offset int64
+	data   []byte
+}
+
+func (cs chunks) write(d disk.Disk) (err error) {
+	for _, c := range cs {
+		if err == nil {
+			err = d.WriteAt(c.path, c.data, c.offset)
 		}
-		o := &k.open[index]
-		if o.records == 0 {
-			k.begin(o)
-		}
-		o.buffer, lines = append(o.buffer, lines[lineHeader:end]...), lines[end:]
-		var err error
-		if o.records++; o.records == o.route.MaxRecords {
-			err = k.end(o)
-		} else if o.pooled != nil {
-			err = o.spill()
-		} else if k.extra += end; k.extra > sinkBytes {
-			err = k.flushExtra()
-		}
-		if err != nil {
-			return err
+		if cap(c.data) == flushBytes {
+			sinkBuffers.Put((*[flushBytes]byte)(c.data[:flushBytes]))
 		}
 	}
-	return nil
-}
-
-func (k *sink) begin(o *openOutput) {
-	if o.pooled == nil && k.lent < sinkBytes/flushBytes {
-		o.pooled, _ = draftBuffers.Get().(*[flushBytes]byte)
-		o.buffer = o.pooled[:0]
-		k.lent++
-	}
-	o.buffer = append(o.buffer, o.route.Header...)
-}
-
-func (k *sink) flushExtra() error {
-	for i := range k.open {
-		if o := &k.open[i]; o.pooled == nil {
-			if err := o.flush(); err != nil {
-				return err
-			}
-			o.buffer = nil
-		}
-	}
-	k.extra = 0
-	return nil
-}
-
-func (k *sink) end(o *openOutput) (err error) {
-	if err = o.flush(); err == nil && o.route.Gzip {
-		o.path, err = k.stage.compress(o.path)
-	}
-	k.outputs = append(k.outputs, output{o.place, o.path, o.records})
-	o.path, o.records = "", 0
 	return err
 }
 
-// finish ends the files in hand, and returns all outputs.
-func (k *sink) finish() ([]output, error) {
-	for i := range k.open {
-		o := &k.open[i]
-		if o.records > 0 {
-			if err := k.end(o); err != nil {
-				return nil, err
-			}
-		}
-		if o.pooled != nil {
-			draftBuffers.Put(o.pooled)
-		}
-	}
-	return k.outputs, nil
+// nextLine reads the first of the heads that router.appendLines gave.
+func nextLine(heads []byte) (place, length int) {
+	return int(binary.LittleEndian.Uint16(heads)), int(binary.LittleEndian.Uint32(heads[2:]))
 }
 
-var compressors = sync.Pool{New: func() any {
-	w, _ := gzip.NewWriterLevel(nil, gzip.BestSpeed) // the level is valid
-	return w
-}}
+// deal takes one record's lines from the start of text, and returns the rest.
+func (k *sink) deal(heads, text []byte) []byte {
+	for ; len(heads) > 0; heads = heads[lineHead:] {
+		index, length := nextLine(heads)
+		if index >= len(k.lots) {
+			k.lots = append(k.lots, make([]lot, index+1-len(k.lots))...)
+		}
+		l := &k.lots[index]
+		if l.open == nil {
+			k.begin(l, k.places.at(index))
+		}
+		k.add(l, text[:length])
+		text = text[length:]
+		if l.open.records++; l.open.records == l.open.route.MaxRecords {
+			k.flush(l)
+			l.open = nil
+		}
+	}
+	return text
+}
 
-// compress replaces a staged file with a gzipped one.
-func (s *stage) compress(plain string) (string, error) {
-	from, err := os.Open(plain)
-	if err != nil {
-		return "", err
+func (k *sink) begin(l *lot, p place) {
+	l.open = &output{place: p, staged: k.newFile(), corrects: k.corrects}
+	l.files, k.outputs = append(l.files, l.open), append(k.outputs, l.open)
+	k.add(l, p.route.Header)
+}
+
+func (k *sink) add(l *lot, line []byte) {
+	if len(l.buffer)+len(line) > cap(l.buffer) {
+		k.makeRoom(l, len(line))
 	}
-	defer from.Close()
-	packed := s.newFile(s.staging)
-	to, err := s.disk.Create(packed)
-	if err != nil {
-		return "", err
+	l.buffer = append(l.buffer, line...)
+}
+
+// makeRoom lends a large buffer to a file that has outgrown a small one, while there are any. The others
+// share sinkBytes.
+func (k *sink) makeRoom(l *lot, length int) {
+	const small = 4 << 10
+	if l.pooled {
+		k.flush(l)
+	} else if len(l.buffer)+length <= small || k.lent == sinkBytes/flushBytes {
+		if k.extra > sinkBytes {
+			k.flushAll(false)
+		}
+		k.extra -= cap(l.buffer)
+		l.buffer = slices.Grow(l.buffer, length)
+		k.extra += cap(l.buffer)
+		return
 	}
-	w, _ := compressors.Get().(*gzip.Writer)
-	defer compressors.Put(w)
-	buffered := bufio.NewWriterSize(to, flushBytes)
-	w.Reset(buffered)
-	_, err = io.Copy(w, from)
-	if err := errors.Join(err, w.Close(), buffered.Flush(), to.Close()); err != nil {
-		return "", err
+	buffer, _ := sinkBuffers.Get().(*[flushBytes]byte)
+	k.lent, k.extra = k.lent+1, k.extra-cap(l.buffer)
+	l.buffer, l.pooled = append(buffer[:0], l.buffer...), true
+}
+
+func (k *sink) flush(l *lot) {
+	if len(l.buffer) > 0 {
+		k.full = append(k.full, chunk{l.open.staged, l.open.size, l.buffer})
+		l.open.size += int64(len(l.buffer))
 	}
-	return packed, s.drop(plain)
+	if l.pooled {
+		k.lent--
+	} else {
+		k.extra -= cap(l.buffer)
+	}
+	l.buffer, l.pooled = nil, false
+}
+
+func (k *sink) flushAll(pooledToo bool) {
+	for i := range k.lots {
+		if l := &k.lots[i]; pooledToo || !l.pooled {
+			k.flush(l)
+		}
+	}
+}
+
+// take returns the chunks that are ready, which the caller must write.
+func (k *sink) take() (full chunks) {
+	full, k.full = k.full, nil
+	return full
+}
+
+// close writes all that is left.
+func (k *sink) close(d disk.Disk) error {
+	k.flushAll(true)
+	return k.take().write(d)
 }

@@ -1,8 +1,8 @@
 package cdr
 
 import (
+	"cmp"
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -12,7 +12,10 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/sidingdb/siding/internal/cdr/disk"
+	"github.com/sidingdb/siding/internal/cdr/hashes"
 	"github.com/sidingdb/siding/internal/cdr/ledger"
 )
 
@@ -32,9 +35,11 @@ type stage struct {
 	// run is the path of the new hashes, of which there are fresh.
 	run   string
 	fresh int64
+	// restored has the withdrawn hashes that a record has taken again.
+	restored []hashes.Hash
 	// held is nil unless the stage has merged.
 	held     *ledger.Held
-	merged   []output
+	merged   []stagedBatch
 	released map[string]ledger.Counts
 	refused  error
 }
@@ -46,6 +51,12 @@ type stagedEntry struct {
 	claimed string
 	// supersedes is the staged list of Entry.Supersedes.
 	supersedes string
+}
+
+func (e *stagedEntry) supersede(outputs []ledger.Output) {
+	for _, o := range outputs {
+		e.Supersedes = append(e.Supersedes, o.Path)
+	}
 }
 
 type bitset []uint64
@@ -84,6 +95,37 @@ func (s *stage) keep(staged, final string) string {
 }
 
 func (s *stage) build(ctx context.Context) error {
+	// Most of what was dealt goes out as it is, and the disk can take it while duplicates are sought.
+	var dealt []string
+	for _, j := range s.jobs {
+		if j.used() {
+			for _, o := range slices.Concat(j.out.outputs, j.mended.outputs) {
+				if !o.route.Gzip {
+					dealt = append(dealt, o.staged)
+				}
+			}
+		}
+	}
+	var syncs errgroup.Group
+	syncs.Go(func() error { return s.sync(ctx, dealt) })
+	err := s.write(ctx)
+	if err == nil {
+		files := slices.DeleteFunc(slices.Clone(s.files), func(path string) bool { return s.dropped[path] })
+		err = s.sync(ctx, slices.Compact(append(files, s.session.Work(), s.staging)))
+	}
+	return cmp.Or(err, syncs.Wait())
+}
+
+func (s *stage) sync(ctx context.Context, paths []string) error {
+	for some := range slices.Chunk(paths, 256) {
+		if err := errors.Join(s.disk.Sync(some...), s.alive(ctx)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *stage) write(ctx context.Context) error {
 	if err := s.findDuplicates(ctx); err != nil {
 		return fmt.Errorf("look for duplicates: %w", err)
 	}
@@ -100,10 +142,16 @@ func (s *stage) build(ctx context.Context) error {
 			return fmt.Errorf("merge partial records: %w", err)
 		}
 	}
-	files := slices.DeleteFunc(slices.Clone(s.files), func(path string) bool { return s.dropped[path] })
-	for some := range slices.Chunk(slices.Compact(append(files, s.session.Work(), s.staging)), 256) {
-		if err := errors.Join(s.disk.Sync(some...), s.alive(ctx)); err != nil {
-			return err
+	for i := range s.entries {
+		if e := &s.entries[i]; e.Action == ledger.Reprocess {
+			var list []byte
+			for _, path := range e.Supersedes {
+				list = append(append(list, path...), '\n')
+			}
+			e.supersedes = s.newFile(s.staging)
+			if err := s.disk.Write(e.supersedes, list); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
@@ -142,8 +190,19 @@ func (s *stage) stageJob(ctx context.Context, j *job) error {
 	if !e.Balanced() {
 		return fmt.Errorf("its records do not add up: %+v", e.Counts)
 	}
-	if err := s.settleEarlier(j, &e); err != nil {
-		return err
+	s.removes = append(s.removes, j.removes...)
+	for _, amended := range j.amended {
+		s.entries = append(s.entries, stagedEntry{Entry: *amended})
+	}
+	switch j.action {
+	case ledger.Process:
+		if err := s.keepInput(j, &e); err != nil {
+			return err
+		}
+	case ledger.Reprocess:
+		for _, pass := range sinceReprocessing(j.passes) {
+			e.supersede(pass.Outputs)
+		}
 	}
 	s.entries = append(s.entries, e)
 	return nil
@@ -151,40 +210,48 @@ func (s *stage) stageJob(ctx context.Context, j *job) error {
 
 // stageRecords writes the outputs, rejects, duplicates and marks of a job, and counts its records.
 func (s *stage) stageRecords(ctx context.Context, j *job, e *stagedEntry) (err error) {
-	out := sink{stage: s, places: &j.places}
+	out, mended := s.newSieve(j.out), s.newSieve(j.mended)
 	rejects, marks := draft{stage: s, dir: s.session.Work()}, draft{stage: s, dir: s.session.Work()}
-	ordinal := j.first
+	ordinal, sifts := j.first, len(s.duplicates) > 0
+	if !j.replays {
+		e.Used = 0
+	}
 	err = s.lines.Each(j.from, j.to, func(items []byte) (err error) {
 		for ; len(items) > 0 && err == nil; ordinal++ {
-			f, offset, end := fate(items[0]), binary.LittleEndian.Uint64(items[1:]), itemHeader+binary.LittleEndian.Uint32(items[9:])
-			rest := items[itemHeader:end]
-			if last := e.Last; last != nil && last.Offset == int64(offset) && f != duplicate {
-				e.Last = last.WithUse(f.uses() && !s.duplicates.has(ordinal))
+			f, offset, content, rest := cutItem(items)
+			repeats := s.duplicates.has(ordinal)
+			switch items = rest; {
+			case f != written || !sifts:
+			case j.replaces(offset):
+				err = mended.pass(content, repeats)
+			default:
+				err = out.pass(content, repeats)
 			}
-			if items = items[end:]; s.duplicates.has(ordinal) {
+			if repeats {
 				f = duplicate
+			} else if f.uses() {
+				e.Used = max(e.Used, offset+1)
 			}
 			switch f.kind() {
 			case written:
 				e.Written++
-				err = out.write(rest)
 			case rejected:
 				e.Rejected++
-				rejects.buffer = append(rejects.buffer, rest...)
+				rejects.buffer = append(rejects.buffer, content...)
 				err = rejects.spill()
 			case filtered:
 				e.Filtered++
 			case duplicate:
 				e.Duplicates++
 				s.duplicates.add(ordinal)
-			case partial, wasPartial:
+			case partial:
 				e.Held++
 			}
 			if f != written || j.replays {
 				if marks.path == "" && len(marks.buffer) == 0 {
 					marks.buffer = append(marks.buffer, marksMagic...)
 				}
-				marks.buffer = appendMark(marks.buffer, offset, f)
+				marks.buffer = appendMark(marks.buffer, uint64(offset), f)
 				err = errors.Join(err, marks.spill())
 			}
 		}
@@ -193,8 +260,12 @@ func (s *stage) stageRecords(ctx context.Context, j *job, e *stagedEntry) (err e
 	if err != nil {
 		return err
 	}
-	if e.outputs, err = out.finish(); err != nil {
-		return err
+	for _, v := range []*sieve{out, mended} {
+		outputs, err := v.finish()
+		if err != nil {
+			return err
+		}
+		e.outputs = append(e.outputs, outputs...)
 	}
 	if err := errors.Join(rejects.flush(), marks.flush()); err != nil {
 		return err
@@ -228,7 +299,9 @@ func (s *stage) stageDuplicates(ctx context.Context, j *job, e *stagedEntry) err
 			}
 			if ordinal++; ordinal <= j.end && s.duplicates.has(ordinal-1) {
 				r := d.Rejection()
-				r.Reason, left = "a duplicate", left-1
+				if r.Reason, left = "a duplicate", left-1; isFragment(&e.Entry, r.Offset) {
+					r.Reason = "a fragment of a record that came whole later"
+				}
 				kept.buffer = appendReject(kept.buffer, rejectOf(j.name, r))
 			}
 		}
@@ -239,34 +312,6 @@ func (s *stage) stageDuplicates(ctx context.Context, j *job, e *stagedEntry) err
 	err = kept.flush()
 	e.DuplicatesFile = s.keep(kept.path, asideName(filepath.Join(duplicatesDir, s.now().UTC().Format(time.DateOnly)), &e.Entry, ".jsonl"))
 	return err
-}
-
-// settleEarlier closes what an entry takes the place of, and finds a home for a new input.
-func (s *stage) settleEarlier(j *job, e *stagedEntry) error {
-	if j.action != ledger.Process {
-		if old := j.passes[len(j.passes)-1].RejectsFile; old != "" {
-			s.removes = append(s.removes, old)
-		}
-		if j.action == ledger.Recycle {
-			return nil
-		}
-		var list []byte
-		for _, pass := range sinceReprocessing(j.passes) {
-			for _, o := range pass.Outputs {
-				e.Supersedes, list = append(e.Supersedes, o.Path), append(append(list, o.Path...), '\n')
-			}
-		}
-		e.supersedes = s.newFile(s.staging)
-		return s.disk.Write(e.supersedes, list)
-	}
-	if old := j.grown; old != nil && old.Status == ledger.SetAside {
-		s.removes = append(s.removes, old.RejectsFile)
-		s.entries = append(s.entries, stagedEntry{Entry: ledger.Entry{
-			Name: old.Name, Arrival: old.Arrival, Pass: old.Pass + 1, Action: ledger.Process, Size: old.Size, Sum: old.Sum, Kept: old.Kept,
-			Last: old.Last, Balance: ledger.Balance{Status: ledger.Replaced}, Before: &old.Balance, Note: "more of it has come",
-		}})
-	}
-	return s.keepInput(j, e)
 }
 
 // keepInput archives a claimed input. It copies into the ledger any content that has no other safe place.

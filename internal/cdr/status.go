@@ -63,7 +63,7 @@ type Report struct {
 	// Failed counts the files that could not be dealt with at all.
 	Failed int64        `json:"failed"`
 	Gaps   []ledger.Gap `json:"gaps,omitempty"`
-	// Corrections and Supersedes are the outputs of a reprocessing, and those that they replace.
+	// Corrections and Supersedes are the outputs that replace others, and those others.
 	Corrections []string `json:"corrections,omitempty"`
 	Supersedes  []string `json:"supersedes,omitempty"`
 }

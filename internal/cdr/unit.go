@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -40,6 +42,9 @@ type input struct {
 	regrown bool
 	// id names the file in the ledger, for Recycle and Reprocess.
 	id string
+	// cut, if set, asks for the correction of the fragments from that offset on, and longer starts with the file.
+	cut    *int64
+	longer *io.SectionReader
 }
 
 // A task asks for one unit of work.
@@ -98,6 +103,12 @@ type unit struct {
 	// parts has the partial records, each after its length and ordinal, and sessions their positions there.
 	parts    *spool.Spool
 	sessions *hashes.Sorter
+	// dealt lists the files that the jobs' sinks have staged.
+	dealt []string
+	// withdrawn has the hashes of the fragments that the unit takes back from billing.
+	withdrawn []hashes.Hash
+	// unended is the ledger's when the unit began.
+	unended []ledger.Unended
 	// leaveAlone is set once the unit stands alone.
 	leaveAlone func()
 }
@@ -121,14 +132,25 @@ func (e *engine) do(ctx context.Context, t *task) (result, error) {
 			parts: spool.New(e.budget, e.session.Scratch), sessions: hashes.NewSorter(e.session.Scratch),
 		}
 		r, err := u.run(ctx)
-		if u.close(); !errors.Is(err, errStale) {
+		if u.close(r.commit); !errors.Is(err, errStale) {
 			return r, err
 		}
 		t.read.Store(0)
 	}
 }
 
-func (u *unit) close() {
+// close frees what the unit has, but for the files that its commit has moved.
+func (u *unit) close(c *ledger.Commit) {
+	for _, j := range u.jobs {
+		j.close()
+	}
+	moved := map[string]bool{}
+	if c != nil {
+		for _, m := range c.Moves {
+			moved[u.session.Path(m.From)] = true
+		}
+	}
+	u.discard(slices.DeleteFunc(u.dealt, func(path string) bool { return moved[path] }))
 	u.lines.Close()
 	u.identities.Close()
 	u.parts.Close()
@@ -147,9 +169,11 @@ func (t *task) alive(ctx context.Context) error {
 }
 
 func (u *unit) run(ctx context.Context) (result, error) {
-	if _, err := u.session.CatchUp(); err != nil {
+	now, err := u.session.CatchUp()
+	if err != nil {
 		return result{}, err
 	}
+	u.unended = now.Unended
 	if err := u.readAll(ctx); err != nil {
 		return result{}, err
 	}
@@ -166,7 +190,17 @@ func (u *unit) run(ctx context.Context) (result, error) {
 	}
 }
 
-func (u *unit) merges() bool { return u.sessions.Len() > 0 || u.sweep || u.flush }
+func (u *unit) merges() bool { return u.sessions.Len() > 0 || u.sweep || u.flush || u.revised() != nil }
+
+// revised returns the IDs of the files whose partial records are being read again.
+func (u *unit) revised() (files []string) {
+	for _, j := range u.jobs {
+		if j.used() && j.action == ledger.Reprocess && j.entry.Before.Held > 0 {
+			files = append(files, j.id)
+		}
+	}
+	return files
+}
 
 func (u *unit) readAll(ctx context.Context) error {
 	release, err := u.acquire(ctx, u.reading)
@@ -175,18 +209,39 @@ func (u *unit) readAll(ctx context.Context) error {
 	}
 	defer release()
 	for _, in := range u.inputs {
-		j := &job{input: in, unit: u, first: u.records, from: u.lines.End()}
-		u.jobs = append(u.jobs, j)
-		err := j.prepare(ctx)
-		j.end, j.to = u.records, u.lines.End()
-		j.close()
+		first := len(u.jobs)
+		err := u.readWithCorrections(ctx, in)
 		if _, own := errors.AsType[inputError](err); own {
-			j.failure, j.entry = err, nil
+			for _, j := range u.jobs[first:] {
+				j.entry = nil
+			}
+			u.jobs[first].failure = err
 		} else if err != nil {
-			return fmt.Errorf("read %s: %w", j.name, err)
+			return fmt.Errorf("read %s: %w", u.jobs[first].name, err)
 		}
 	}
 	return nil
+}
+
+// readWithCorrections reads an input, and then the earlier files that it shows to have been billed wrongly.
+func (u *unit) readWithCorrections(ctx context.Context, in input) error {
+	j := &job{input: in, unit: u, first: u.records, from: u.lines.End()}
+	u.jobs = append(u.jobs, j)
+	defer j.close()
+	withdrawn := len(u.withdrawn)
+	err := j.prepare(ctx)
+	j.end, j.to = u.records, u.lines.End()
+	var corrections []input
+	if err == nil && j.entry != nil {
+		corrections, err = j.carryOutCuts()
+	}
+	for i := 0; i < len(corrections) && err == nil; i++ {
+		err = u.readWithCorrections(ctx, corrections[i])
+	}
+	if err != nil {
+		u.withdrawn = u.withdrawn[:withdrawn]
+	}
+	return err
 }
 
 // standAlone waits until no other unit of this process that may conflict can commit before this one.

@@ -36,7 +36,7 @@ const (
 type Feed struct {
 	Place
 	// Archive may be empty, for a directory in State or, on another file system, a hidden one in Inbox.
-	Inbox, Archive, Corrections string
+	Inbox, Archive string
 	// Types, if set, limits this host to the files of some business types.
 	Types  []string
 	Ignore []string
@@ -68,14 +68,8 @@ type Watcher struct {
 
 // NewWatcher checks a feed's directories, and makes those that are missing.
 func NewWatcher(f Feed) (*Watcher, error) {
-	for _, dir := range []*string{&f.State, &f.Out, &f.Inbox, &f.Archive, &f.Corrections} {
-		if *dir == "" {
-			continue
-		}
-		var err error
-		if *dir, err = filepath.Abs(*dir); err != nil {
-			return nil, fmt.Errorf("find the directories: %w", err)
-		}
+	if err := absolute(&f.State, &f.Out, &f.Inbox, &f.Archive, &f.Corrections); err != nil {
+		return nil, err
 	}
 	if err := errors.Join(f.disk.MkdirAll(f.Inbox), f.disk.MkdirAll(f.State)); err != nil {
 		return nil, err

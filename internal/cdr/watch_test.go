@@ -77,36 +77,38 @@ func TestAFileIsNotTakenBeforeItHasSettledWhateverItsAge(t *testing.T) {
 	equal(t, "after it grew", waiting(), 0)
 }
 
-func TestTheRestOfAStalledUploadIsNeitherLostNorDoubled(t *testing.T) {
+func TestAFileThatMayStopWithinItsLastLineRestsLonger(t *testing.T) {
 	t.Parallel()
-	const whole = "id,region,seconds\n1,north,1\n2,north,2\n3,north,3\n"
-	ways := map[string]func(s *site, archived, rest string){
-		"in the archive": func(s *site, archived, rest string) {
-			file := must(os.OpenFile(archived, os.O_WRONLY|os.O_APPEND, 0))
-			must(file.WriteString(rest))
-			check(s.t, file.Close())
-		},
-		"appended by name": func(s *site, _, rest string) { s.put("a.csv", rest) },
-		"sent again":       func(s *site, _, _ string) { s.put("a.csv", whole) },
-	}
-	// The first part is set aside, ends in a rejected fragment, or looks complete.
-	for rest, fragments := range map[string]int64{"rth,2\n3,north,3\n": 0, "2\n3,north,3\n": 1, "3,north,3\n": 0} {
-		for way, resume := range ways {
-			t.Run(way, func(t *testing.T) {
-				t.Parallel()
-				s := newSite(t, edit(calls, "columns: [id, region, seconds]", "named: true")+"duplicates: {window: 0s}\n")
-				s.put("a.csv", strings.TrimSuffix(whole, rest))
-				check(t, s.take(disk.Disk{}))
-				resume(s, s.audit().Accounts[0].Kept, rest)
-				_, stopOne := s.watch(nil)
-				_, stopOther := s.watch(nil)
-				s.awaitRecords(3 + fragments)
-				stopOne()
-				stopOther()
-				s.expect(counts{Records: 3 + fragments, Written: 3, Rejected: fragments}, "north:1,1", "north:2,2", "north:3,3")
-			})
+	s := newSite(t, calls)
+	s.put("whole.csv", "1,north,1\r\n")
+	s.put("packed.csv.gz", packed("2,north,2"))
+	s.put("open.csv", "3,north,3")
+	e := must(start(t.Context(), s.Place, ledger.NewInfo(), nil))
+	defer e.session.Close()
+	e.session.Returned = t.TempDir()
+	w := &Watcher{Feed: Feed{Inbox: s.in, Settle: time.Hour}, inbox: newInbox()}
+	for _, step := range []struct{ hours, waiting int }{{0, 0}, {unendedFactor - 1, 2}, {unendedFactor, 3}} {
+		for _, c := range w.inbox.seen {
+			c.since = time.Now().Add(-time.Duration(step.hours) * time.Hour)
 		}
+		check(t, w.scan(e, s.rules))
+		equal(t, fmt.Sprint("waiting after ", step.hours), w.inbox.load().Waiting, step.waiting)
 	}
+}
+
+func TestOneOfSeveralWatchersCorrectsAnUploadThatGrewInTheArchive(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, calls+"duplicates: {window: 0s}\n")
+	s.put("a.csv", "1,north,1\n2,north,2")
+	check(t, s.take(disk.Disk{}))
+	check(t, os.WriteFile(s.audit().Accounts[0].Kept, []byte("1,north,1\n2,north,22\n3,north,3\n"), 0o600))
+	w, stopOne := s.watch(nil)
+	_, stopOther := s.watch(nil)
+	await(t, "the correction", func() bool { return w.Status().Corrected.File == "a.csv" })
+	stopOne()
+	stopOther()
+	s.expectStanding("north:1,1", "north:2,22", "north:3,3")
+	equal(t, "the ledger", s.audit().Counts, counts{Records: 4, Written: 3, Duplicates: 1})
 }
 
 func TestAStalledUploadThatHadItsFullSizeFromTheStartIsFinished(t *testing.T) {
@@ -118,9 +120,9 @@ func TestAStalledUploadThatHadItsFullSizeFromTheStartIsFinished(t *testing.T) {
 	check(t, s.take(disk.Disk{}))
 	check(t, os.WriteFile(s.audit().Accounts[0].Kept, []byte(first+second), 0o600))
 	_, stop := s.watch(nil)
-	s.awaitRecords(3)
+	s.awaitRecords(2)
 	stop()
-	s.expect(counts{Records: 3, Written: 2, Duplicates: 1}, "all:a", "all:b")
+	s.expect(counts{Records: 2, Written: 2}, "all:a", "all:b")
 }
 
 func TestAWatcherWaitsOutAFullDiskAndSaysSo(t *testing.T) {

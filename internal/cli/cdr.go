@@ -28,6 +28,7 @@ func (a *app) cdrCommand() *cobra.Command {
 		a.cdrFormatsCommand(),
 		a.cdrRecycleCommand(),
 		a.cdrReprocessCommand(),
+		a.cdrDismissCommand(),
 		a.cdrAuditCommand(),
 		a.cdrPublishCommand(),
 	)
@@ -35,8 +36,8 @@ func (a *app) cdrCommand() *cobra.Command {
 
 // cdrFlags are those that several cdr commands take.
 type cdrFlags struct {
-	in, out string
-	tables  []string
+	in, out, corrections string
+	tables               []string
 }
 
 func (f *cdrFlags) addTables(cmd *cobra.Command) {
@@ -46,11 +47,13 @@ func (f *cdrFlags) addTables(cmd *cobra.Command) {
 func (f *cdrFlags) addDirs(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.in, "in", "", "take files from `DIR`, in place of cdr.inbox")
 	cmd.Flags().StringVar(&f.out, "out", "", "write the outputs below `DIR`, in place of cdr.out")
+	cmd.Flags().StringVar(&f.corrections, "corrections", "", "write corrections below `DIR`, in place of cdr.corrections")
 }
 
 // apply puts the flags in the place of the settings, and sees that both directories are named.
 func (f *cdrFlags) apply(c *config.CDR) error {
 	c.Inbox, c.Out = cmp.Or(config.Path(f.in), c.Inbox), cmp.Or(config.Path(f.out), c.Out)
+	c.Corrections = cmp.Or(config.Path(f.corrections), c.Corrections)
 	if c.Inbox == "" || c.Out == "" {
 		return usagef("name the directories with --in DIR and --out DIR, or as cdr.inbox and cdr.out in a configuration")
 	}

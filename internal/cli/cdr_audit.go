@@ -3,15 +3,12 @@ package cli
 import (
 	"fmt"
 	"io"
-	"os"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sidingdb/siding/internal/cdr"
-	"github.com/sidingdb/siding/internal/cdr/disk"
-	"github.com/sidingdb/siding/internal/config"
 )
 
 func (a *app) cdrAuditCommand() *cobra.Command {
@@ -23,16 +20,9 @@ func (a *app) cdrAuditCommand() *cobra.Command {
 			"picks files and adds their outputs. The exit status is 1 if a file does not balance.",
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			// The ledger alone will do.
-			c := &config.Config{DataDir: config.Path(a.dataDir)}
-			var err error
-			if _, statErr := os.Stat(a.configFile); statErr == nil || a.dataDir == "" || cmd.Flags().Changed("config") {
-				if c, err = a.cdrConfig(); err != nil {
-					return err
-				}
-			}
-			if exists, _ := disk.Exists(c.CDRState()); !exists {
-				return noLedger(c)
+			c, err := a.cdrLedgerConfig(cmd)
+			if err != nil {
+				return err
 			}
 			var from time.Time
 			if since > 0 {

@@ -149,9 +149,12 @@ func inspect(ctx context.Context, set *format.Set, file *os.File, o inspectOptio
 			found.add(&d, uint64(o.records))
 		}
 	}
+	if errors.Is(err, io.EOF) {
+		err = reader.Verify()
+	}
 	if fault, ok := errors.AsType[*format.FileError](err); ok {
 		found.SetAside = fault.Reason
-	} else if !errors.Is(err, io.EOF) {
+	} else if err != nil {
 		return nil, err
 	}
 	return found, nil

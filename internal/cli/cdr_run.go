@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -19,6 +20,7 @@ import (
 	"github.com/sidingdb/siding/internal/cdr/disk"
 	"github.com/sidingdb/siding/internal/cdr/ledger"
 	"github.com/sidingdb/siding/internal/config"
+	"github.com/sidingdb/siding/internal/node"
 )
 
 func (a *app) cdrRunCommand() *cobra.Command {
@@ -32,10 +34,7 @@ func (a *app) cdrRunCommand() *cobra.Command {
 			"The exit status is 1 if a file was set aside as unreadable.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return a.cdrPass(cmd, flags.tables, func(c *config.Config) (string, error) {
-				err := flags.apply(c.CDR)
-				return string(c.CDR.Out), err
-			}, func(c *config.Config, p *cdr.Pass) (cdr.Report, error) {
+			return a.cdrPass(cmd, flags.tables, func(c *config.Config) error { return flags.apply(c.CDR) }, func(c *config.Config, p *cdr.Pass) (cdr.Report, error) {
 				return p.Run(cmd.Context(), string(c.CDR.Inbox), c.CDR.Ignore, flush)
 			})
 		},
@@ -53,9 +52,9 @@ func (a *app) cdrRecycleCommand() *cobra.Command {
 		Short: "Run the rejected records, and the files that were set aside, again",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return a.cdrPass(cmd, flags.tables, func(c *config.Config) (string, error) {
-				err := findOut(c)
-				return cmp.Or(flags.out, string(c.CDR.Out)), err
+			return a.cdrPass(cmd, flags.tables, func(c *config.Config) error {
+				c.CDR.Out = cmp.Or(config.Path(flags.out), c.CDR.Out)
+				return findOut(c)
 			}, func(_ *config.Config, p *cdr.Pass) (cdr.Report, error) { return p.Recycle(cmd.Context()) })
 		},
 	}
@@ -73,9 +72,9 @@ func (a *app) cdrReprocessCommand() *cobra.Command {
 			"FILE is a path, or a name that `siding cdr audit` shows.",
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return a.cdrPass(cmd, flags.tables, func(c *config.Config) (string, error) {
-				err := findOut(c)
-				return cmp.Or(flags.out, c.CDR.CorrectionsDir()), err
+			return a.cdrPass(cmd, flags.tables, func(c *config.Config) error {
+				c.CDR.Corrections = cmp.Or(config.Path(flags.out), c.CDR.Corrections)
+				return findOut(c)
 			}, func(_ *config.Config, p *cdr.Pass) (cdr.Report, error) {
 				info, err := os.Stat(args[0])
 				return p.Reprocess(cmd.Context(), args[0], err == nil && info.Mode().IsRegular())
@@ -85,6 +84,44 @@ func (a *app) cdrReprocessCommand() *cobra.Command {
 	cmd.Flags().StringVar(&flags.out, "out", "", "write the corrections below `DIR`, in place of cdr.corrections")
 	flags.addTables(cmd)
 	return cmd
+}
+
+func (a *app) cdrDismissCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "dismiss NAME",
+		Short: "Give up a file that was set aside",
+		Long: "Give up a file that was set aside, so that it is no longer recycled or reported. It stays where it is kept.\n" +
+			"NAME is one that `siding cdr audit` shows.",
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			c, err := a.cdrLedgerConfig(cmd)
+			if err == nil {
+				err = findOut(c)
+			}
+			if err != nil {
+				return err
+			}
+			n, err := (&cdr.Pass{Place: node.CDRPlace(c)}).Dismiss(cmd.Context(), args[0])
+			if err != nil {
+				return cdrError(err)
+			}
+			return report(a, map[string]int{"dismissed": n}, func(w io.Writer) { fmt.Fprintf(w, "Dismissed %s.\n", count(int64(n), "file", "files")) })
+		},
+	}
+}
+
+// cdrLedgerConfig is cdrConfig for a command that needs only a ledger, which --data-dir alone may name.
+func (a *app) cdrLedgerConfig(cmd *cobra.Command) (c *config.Config, err error) {
+	c = &config.Config{DataDir: config.Path(a.dataDir), CDR: config.DefaultCDR()}
+	if _, statErr := os.Stat(a.configFile); statErr == nil || a.dataDir == "" || cmd.Flags().Changed("config") {
+		if c, err = a.cdrConfig(); err != nil {
+			return nil, err
+		}
+	}
+	if exists, _ := disk.Exists(c.CDRState()); !exists {
+		return nil, noLedger(c)
+	}
+	return c, nil
 }
 
 func noLedger(c *config.Config) error {
@@ -105,25 +142,34 @@ func findOut(c *config.Config) error {
 	return err
 }
 
-// cdrPass does one command's work on files, with its outputs where out says, and reports it.
-func (a *app) cdrPass(cmd *cobra.Command, tables []string, out func(*config.Config) (string, error), work func(*config.Config, *cdr.Pass) (cdr.Report, error)) error {
+// cdrPass does one command's work on files, once place has settled its directories, and reports it.
+func (a *app) cdrPass(cmd *cobra.Command, tables []string, place func(*config.Config) error, work func(*config.Config, *cdr.Pass) (cdr.Report, error)) error {
 	c, err := a.cdrConfig()
 	if err != nil {
 		return err
 	}
-	p := &cdr.Pass{Place: cdr.Place{State: c.CDRState()}}
-	if p.Out, err = out(c); err != nil {
+	if err := place(c); err != nil {
 		return err
 	}
+	p := &cdr.Pass{Place: node.CDRPlace(c)}
 	if p.Rules, err = cdrRules(cmd.Context(), c, tables); err != nil {
 		return err
 	}
+	spareProcessors()
 	stop := a.showPass(cmd.Context(), c, cmd.Name(), p)
 	r, err := work(c, p)
 	if stop(); err != nil {
 		return cdrError(err)
 	}
 	return verdict(r.Failed+r.SetAsideFiles == 0, report(a, r, func(w io.Writer) { writeCDRReport(w, c, r) }))
+}
+
+// spareProcessors lets the runtime go on computing while threads wait for the disk, which it otherwise
+// notices only after up to 10 ms. A limit that has been set is left alone.
+func spareProcessors() {
+	if runtime.GOMAXPROCS(0) == runtime.NumCPU() {
+		runtime.GOMAXPROCS(runtime.NumCPU() + 2)
+	}
 }
 
 // showPass shows how far a pass has read until stop is called.

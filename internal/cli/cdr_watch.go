@@ -22,11 +22,12 @@ func (a *app) cdrWatchCommand() *cobra.Command {
 	var flags cdrFlags
 	var settle time.Duration
 	var types []string
+	var metrics string
 	cmd := &cobra.Command{
 		Use:   "watch",
 		Short: "Work on files as they come, and archive them",
 		Long: "Work on files as they come, and archive them, until SIGTERM or Ctrl-C. -c names a rules file or a configuration.\n" +
-			"The cdr role of `siding up` does the same, with metrics, alerts and the console.",
+			"The cdr role of `siding up` does the same, with alerts and the console.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			c, err := a.cdrConfig()
@@ -42,20 +43,24 @@ func (a *app) cdrWatchCommand() *cobra.Command {
 			if err := flags.apply(c.CDR); err != nil {
 				return err
 			}
+			if metrics != "" && !config.IsLoopback(metrics) {
+				return usagef("--metrics takes a loopback host:port; `siding up` serves them to other hosts, with a token")
+			}
 			if err := c.CheckFeed(); err != nil {
 				return usageError{err}
 			}
-			return a.watch(cmd.Context(), c, flags.tables)
+			return a.watch(cmd.Context(), c, flags.tables, metrics)
 		},
 	}
 	flags.addDirs(cmd)
 	flags.addTables(cmd)
 	cmd.Flags().DurationVar(&settle, "settle", 0, "take a file once it has not changed for this `TIME`, in place of cdr.settle")
 	cmd.Flags().StringSliceVar(&types, "types", nil, "take only files of these business `TYPES`, in place of cdr.types")
+	cmd.Flags().StringVar(&metrics, "metrics", "", "serve /metrics on this loopback `ADDR`")
 	return cmd
 }
 
-func (a *app) watch(ctx context.Context, c *config.Config, tables []string) error {
+func (a *app) watch(ctx context.Context, c *config.Config, tables []string, metrics string) error {
 	rules, err := cdrSource(c, tables)
 	if err != nil {
 		return err
@@ -73,6 +78,15 @@ func (a *app) watch(ctx context.Context, c *config.Config, tables []string) erro
 	if err != nil {
 		return cdrError(err)
 	}
+	if metrics != "" {
+		registry, stop, err := serveMetrics(ctx, metrics, d.log)
+		if err != nil {
+			return err
+		}
+		defer stop()
+		registry.MustRegister(w)
+	}
+	spareProcessors()
 	d.log.Info("watching", "inbox", w.Inbox, "out", w.Out, "archive", w.Archive, "ledger", w.State)
 	var showing sync.WaitGroup
 	defer showing.Wait()
@@ -129,6 +143,9 @@ func writeFeed(w io.Writer, s *cdr.Status) {
 	writeReasons(w, s.Reasons)
 	if n := s.Totals.SetAsideFiles; n > 0 {
 		fmt.Fprintf(w, "%s set aside; see `siding cdr audit`.\n", count(n, "file is", "files are"))
+	}
+	if last := s.Corrected; last.Count > 0 {
+		fmt.Fprintf(w, "%s for uploads that grew; the last is of %s, at %s.\n", count(last.Count, "correction", "corrections"), printable(last.File), last.Time.Local().Format(time.DateTime))
 	}
 	writeGaps(w, s.Gaps)
 	if s.RulesProblem != "" {

@@ -11,9 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sidingdb/siding/internal/admin"
 	"github.com/sidingdb/siding/internal/config"
-	"github.com/sidingdb/siding/internal/monitor"
 	"github.com/sidingdb/siding/internal/proxy"
 )
 
@@ -126,14 +124,12 @@ func trusting(flag, caFile string) (*tls.Config, error) {
 func (f *proxyFlags) serve(ctx context.Context) error {
 	log := f.options.Log
 	if f.metrics != "" {
-		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", f.metrics)
+		registry, stop, err := serveMetrics(ctx, f.metrics, log)
 		if err != nil {
-			return fmt.Errorf("%w; change --metrics", err)
+			return err
 		}
-		registry := monitor.ProcessMetrics()
-		defer admin.ServeMetrics(listener, registry)()
+		defer stop()
 		f.options.Metrics = registry
-		log.Info("listening", "role", "metrics", "addr", listener.Addr().String())
 	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", f.listen)
 	if err != nil {

@@ -136,6 +136,11 @@ func (c *Config) CheckFeed() error {
 	return nil
 }
 
+// onlyLocalFeed reports whether the configuration asks for call records by local rules, and for nothing that needs a grid.
+func (c *Config) onlyLocalFeed(p *yamlfile.Problems) bool {
+	return c.CDR != nil && c.CDR.Rules != "" && !slices.ContainsFunc([]string{"grid", "agents", "views", "api", "proxy"}, p.Has)
+}
+
 // HasGrid reports whether the configuration has a grid. All do, but for one that only works on call
 // records by local rules.
 func (c *Config) HasGrid() bool { return c.Grid.Local != nil || len(c.Grid.Addrs) > 0 }

@@ -22,7 +22,9 @@ type Center struct {
 func (c *Config) validateCenters(p *yamlfile.Problems) {
 	if !p.Has("centers") {
 		only := Center{Grid: c.Grid, Agents: c.Agents}
-		only.validate(p, "")
+		if !c.onlyLocalFeed(p) {
+			only.validate(p, "")
+		}
 		c.Centers, c.centerNames = map[string]Center{OnlyCenter: only}, []string{OnlyCenter}
 		c.settle(OnlyCenter)
 		return

@@ -17,6 +17,9 @@ const mapSide = 32
 
 // center returns the one that the request names, or else the first.
 func (v *visit) center() monitor.Center {
+	if len(v.Now.Centers) == 0 {
+		return monitor.Center{Seen: true, Problem: "This configuration has no grid."}
+	}
 	i := slices.IndexFunc(v.Now.Centers, func(c monitor.Center) bool { return c.Name == v.Param("center") })
 	return v.Now.Centers[max(i, 0)]
 }

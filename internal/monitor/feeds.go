@@ -12,8 +12,8 @@ import (
 	"github.com/sidingdb/siding/internal/monitor/figure"
 )
 
-// setAsideLasts is how long a file that was set aside counts as news.
-const setAsideLasts = time.Hour
+// newsLasts is how long a file that was set aside, or a correction, counts as news.
+const newsLasts = time.Hour
 
 // A Feed is a directory of call records, as one process that watches it reports.
 type Feed struct {
@@ -39,6 +39,7 @@ func (s *Snapshot) addFeeds() {
 			figure.FeedSilence.Of(age(last), name), figure.FeedSilent.When(silence != "", silence, name),
 			figure.FeedBlocked.When(f.Problem != "", f.Problem, name, host), figure.FeedRules.When(f.RulesProblem != "", f.RulesProblem, name, host),
 			f.gaps(), f.setAside(r.Time),
+			figure.FeedCorrected.When(r.Time.Sub(f.Corrected.Time) < newsLasts, fmt.Sprintf("the latest is of %q", f.Corrected.File), name),
 		)
 	}
 }
@@ -68,7 +69,7 @@ func (f Feed) gaps() figure.Figure {
 func (f Feed) setAside(now time.Time) figure.Figure {
 	files := figure.FeedSetAside.Of(0, f.Inbox)
 	for _, file := range f.Latest {
-		if file.Status == ledger.SetAside && now.Sub(file.Time) < setAsideLasts {
+		if file.Status == ledger.SetAside && now.Sub(file.Time) < newsLasts {
 			files.Value, files.Note = files.Value+1, fmt.Sprintf("the latest is %q", file.Name)
 		}
 	}

@@ -96,6 +96,7 @@ func TestEachFaultBreaksItsOwnRule(t *testing.T) {
 		{"cdr_gap", func(_ *facts, r *Report) { r.CDR.Gaps = []ledger.Gap{{From: 3, To: 3}} }},
 		{"cdr_silence", func(_ *facts, r *Report) { r.CDR.LastFile = now.Add(-time.Hour) }},
 		{"cdr_silence", func(_ *facts, r *Report) { r.CDR.Elements = map[string]time.Time{"msc1": now.Add(-time.Hour)} }},
+		{"cdr_corrected", func(_ *facts, r *Report) { r.CDR.Corrected = ledger.Corrections{Count: 1, Time: now} }},
 		{"cdr_set_aside", func(_ *facts, r *Report) { r.CDR.Latest = []ledger.File{{Status: ledger.SetAside, Time: now}} }},
 	} {
 		o := options(t)

@@ -40,13 +40,17 @@ func CDRRules(c *config.Config, tables map[string]string) supply.Options {
 	return o
 }
 
+// CDRPlace says where a configuration's call records go.
+func CDRPlace(c *config.Config) cdr.Place {
+	return cdr.Place{State: c.CDRState(), Out: string(c.CDR.Out), Corrections: c.CDR.CorrectionsDir()}
+}
+
 // CDRWatcher returns the watcher of a configuration's feed. With the embedded coordinator there is only
 // one host, whose processes know each other by their locks.
 func CDRWatcher(c *config.Config, rules *supply.Source, log *slog.Logger) (*cdr.Watcher, error) {
 	f := c.CDR
 	feed := cdr.Feed{
-		Place: cdr.Place{State: c.CDRState(), Out: string(f.Out)},
-		Inbox: string(f.Inbox), Archive: string(f.Archive), Corrections: f.CorrectionsDir(),
+		Place: CDRPlace(c), Inbox: string(f.Inbox), Archive: string(f.Archive),
 		Types: f.Types, Ignore: f.Ignore, Settle: f.Settle, Silence: f.Silence,
 		Workers: f.Workers.Policy(), HungAfter: f.Workers.HungAfter, Rules: rules.Load, Log: log,
 	}

@@ -16,7 +16,7 @@ const ControllerRole = "controller"
 func controllerRole() role {
 	return role{
 		name: ControllerRole, needs: []string{GridRole, ConsoleRole},
-		configured: func(*config.Config) bool { return true }, start: startController,
+		configured: (*config.Config).HasGrid, start: startController,
 	}
 }
 

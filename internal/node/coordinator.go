@@ -32,9 +32,13 @@ func CoordinatorAt(where config.Coordinator, trust *tls.Config, dir DataDir, pro
 }
 
 // openCoordinator sets n.coordinator for a process that has claimed the given roles. The one with the
-// controller holds the embedded coordinator until release is called.
+// controller, or where there is no grid the console, holds the embedded coordinator until release is called.
 func (n *Node) openCoordinator(roles []string) (release func()) {
-	if n.config.Coordinator.Kind != config.Embedded || !slices.Contains(roles, ControllerRole) {
+	holder := ControllerRole
+	if !n.config.HasGrid() {
+		holder = ConsoleRole
+	}
+	if n.config.Coordinator.Kind != config.Embedded || !slices.Contains(roles, holder) {
 		n.coordinator = Coordinator(n.config)
 		return func() {}
 	}

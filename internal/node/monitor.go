@@ -56,6 +56,9 @@ func (n *Node) newMonitor(url string, alerts *alert.Manager, jobs jobDatabases) 
 		}
 	}
 	for _, name := range c.CenterNames() {
+		if !c.HasGrid() {
+			break
+		}
 		o.Centers = append(o.Centers, monitor.CenterOptions{
 			Name: name, Own: slices.Contains(c.OwnCenters(), name),
 			Grid: func() (control.Grid, error) { return n.controlledGrid(name) },

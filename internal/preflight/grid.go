@@ -35,6 +35,9 @@ type gridRoom struct {
 
 // checkGrids checks the grid of each of the configuration's own centers.
 func checkGrids(ctx context.Context, c *config.Config) (all Findings, rooms map[string]*gridRoom) {
+	if !c.HasGrid() {
+		return nil, nil
+	}
 	rooms = map[string]*gridRoom{}
 	for _, center := range c.OwnCenters() {
 		var found Findings

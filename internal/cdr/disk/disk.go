@@ -14,10 +14,10 @@ import (
 )
 
 // The modes of what is created, before the umask. Billing usually runs as another user of the same
-// group, and must be able to take files away.
+// group, and must be able to take files away. Nobody else may read who called whom.
 const (
-	fileMode = 0o666
-	dirMode  = 0o777
+	fileMode = 0o660
+	dirMode  = 0o770
 )
 
 // syncsAtOnce lets the file system serve many syncs with one write of its journal.
@@ -101,17 +101,19 @@ func (f *File) ReadAt(p []byte, offset int64) (int, error) { return f.file.ReadA
 func (f *File) Close() error { return f.file.Close() }
 
 // Write makes a file that must not exist, without syncing it.
-func (d Disk) Write(path string, data []byte) error { return d.put(path, os.O_CREATE|os.O_EXCL, data) }
+func (d Disk) Write(path string, data []byte) error { return d.put(path, os.O_EXCL, data, 0) }
 
-// Append adds to a file that must exist, without syncing it.
-func (d Disk) Append(path string, data []byte) error { return d.put(path, os.O_APPEND, data) }
+// WriteAt writes part of a file, which it makes if need be, without syncing it.
+func (d Disk) WriteAt(path string, data []byte, offset int64) error {
+	return d.put(path, 0, data, offset)
+}
 
-func (d Disk) put(path string, flags int, data []byte) error {
-	f, err := d.open(path, os.O_WRONLY|flags)
+func (d Disk) put(path string, flags int, data []byte, offset int64) error {
+	f, err := d.open(path, os.O_WRONLY|os.O_CREATE|flags)
 	if err != nil {
 		return err
 	}
-	_, err = f.Write(data)
+	_, err = f.WriteAt(data, offset)
 	return errors.Join(err, f.Close())
 }
 

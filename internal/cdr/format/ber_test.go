@@ -193,11 +193,11 @@ func tap(wrap func(bits byte, tag int, parts ...string) string, count int) strin
 		in(4, text(196, "GBRXX"), text(182, "CHNYY"), text(109, "00123")), in(5, number(244, 3)),
 		in(6, in(234, in(233, number(232, 0), text(231, "-0330")), in(233, number(232, 1), text(231, "+0100")))),
 		in(3,
-			in(9, in(147, subscriber, in(89, text(407, unhex("442079460000"))), start(44, 0), number(223, 61)), service("11")),
+			in(9, in(147, subscriber, in(89, text(407, unhex("442079460000"))), start(44, 0), number(223, 61)), service("11"), in(57, number(422, 50))),
 			in(10, in(153, subscriber, in(41, text(425, "BANK")), start(44, 1), number(223, 0)), service("21")),
 			in(14, in(114, in(115, subscriber), start(44, 1), number(223, 5)), in(121, number(250, 2_200_000_000), number(251, 7), in(70, charge, charge))),
 			in(11, subscriber, in(206, text(209, "2B"), start(74, 9)))),
-		in(15, number(43, count)))
+		in(15, number(415, 9250), number(43, count)))
 }
 
 func TestTAP(t *testing.T) {
@@ -213,6 +213,9 @@ func TestTAP(t *testing.T) {
 		}
 		expect(t, set, tap(wrap, 3), "", "wrong-count: the trailer counts 3 records, and the file has 4")
 	}
+	dearer := strings.Replace(tap(element, 4), signed(9250), signed(9251), 1)
+	expect(t, set, dearer, "", "wrong-count: the trailer's total of total_units is 9251, and the records add up to 9250…")
+	expect(t, compile(t, "f: {use: tap3, trailer: {totals: {total_units: none}}}"), dearer, "subtype", "mo", "mt", "gprs", "rejected: …")
 	test := tap(func(bits byte, tag int, parts ...string) string {
 		if tag == 4 {
 			parts = append(parts, element(application, 110, "T"))

@@ -55,6 +55,8 @@ type Format struct {
 	// byValue holds indexes in kinds, and otherwise that of the kind for other values, or -1.
 	byValue   map[string]int
 	otherwise int
+	// totals are the fields whose sums the trailer gives.
+	totals []record.Field
 }
 
 func (f *Format) Name() string { return f.name }
@@ -130,6 +132,9 @@ func (f *Format) compile(spec Spec, tables map[string]*table.Table) (err error) 
 		return err
 	}
 	if err := f.addKinds(tables); err != nil {
+		return err
+	}
+	if err := f.setTotals(); err != nil {
 		return err
 	}
 	slices.Sort(f.types)
@@ -226,7 +231,10 @@ func (f *Format) program(k *kind, m Mapping, tables map[string]*table.Table) (er
 	business.Required = true
 	m.Fields["type"], f.types = business, append(f.types, business.OneOf...)
 
-	plan := step.Plan{Fields: m.Fields, Drop: m.Drop, Zone: f.spec.Zone, Numbers: f.spec.Numbers, Tables: tables, Path: k.path, Root: f.path()}
+	plan := step.Plan{
+		Fields: m.Fields, Drop: m.Drop, Totalled: f.totalled(), Zone: f.spec.Zone, RepeatedTime: f.spec.RepeatedTime,
+		Numbers: f.spec.Numbers, Tables: tables, Path: k.path, Root: f.path(),
+	}
 	if k.program, err = step.Compile(plan, f.schema); err != nil {
 		return err
 	}

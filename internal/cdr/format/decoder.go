@@ -8,6 +8,7 @@ import (
 
 	"github.com/sidingdb/siding/internal/cdr/record"
 	"github.com/sidingdb/siding/internal/cdr/step"
+	"github.com/sidingdb/siding/internal/cdr/table"
 	"github.com/sidingdb/siding/internal/cdr/text"
 )
 
@@ -48,7 +49,7 @@ type Decoder struct {
 }
 
 // together is how many records are decoded at once, for the sake of step.Program.Search.
-const together = 8
+const together = table.Together
 
 // A slot holds one record while it is decoded and used.
 type slot struct {
@@ -64,9 +65,13 @@ type slot struct {
 
 // Reset starts on a block, which must not change while the decoder is in use.
 func (d *Decoder) Reset(b *Block) {
-	ascii := text.IsASCII(b.data)
+	ascii, plain := text.IsASCII(b.data), false
+	if ascii && b.file != nil {
+		syntax, isDelimited := b.file.format.syntax.(*delimited)
+		plain = isDelimited && syntax.dialect.Plain(b.data)
+	}
 	for i := range d.slots {
-		if d.slots[i].raw.ascii = ascii; d.file != b.file && b.file != nil {
+		if d.slots[i].raw.ascii, d.slots[i].raw.plain = ascii, plain; d.file != b.file && b.file != nil {
 			d.slots[i].reset(b.file)
 		}
 	}
@@ -83,7 +88,7 @@ func (s *slot) reset(f *file) {
 	}
 }
 
-// Next moves to the next record, and reports whether there is one. It does not yet decode it.
+// Next moves to the next record, and reports whether there is one.
 func (d *Decoder) Next() bool {
 	if d.at+1 >= len(d.block.records) {
 		return false
@@ -94,9 +99,21 @@ func (d *Decoder) Next() bool {
 			s.raw.load(d.block.bytes(d.at + i))
 			s.outcome, s.reason, s.kind = undecided, nil, -1
 		}
+		if d.block.tally != nil {
+			d.count(d.ahead())
+		}
 	}
 	d.slot = &d.slots[d.at%together]
 	return true
+}
+
+// count decodes records for the trailer's totals, whether or not they are asked for.
+func (d *Decoder) count(slots []slot) {
+	for i := range slots {
+		slots[i].forgetTotals(d.file)
+	}
+	d.decode(slots)
+	d.block.tally.add(d.file, slots)
 }
 
 // ahead returns the slots of the current record and of those that are loaded after it.
@@ -126,9 +143,16 @@ func (d *Decoder) decode(slots []slot) {
 	for i := range slots {
 		slots[i].settle(slots[i].begin(d.file, d.block.records[d.at+i].position))
 	}
-	for i := range slots {
-		if s := &slots[i]; s.outcome == Accepted {
-			d.file.kinds[s.kind].program.Search(&s.states[s.kind])
+	var begun [together]*step.State
+	for k := range d.file.kinds {
+		states := begun[:0]
+		for i := range slots {
+			if s := &slots[i]; s.outcome == Accepted && s.kind == k {
+				states = append(states, &s.states[k])
+			}
+		}
+		if len(states) > 0 {
+			d.file.kinds[k].program.Search(states)
 		}
 	}
 	for i := range slots {
@@ -185,6 +209,15 @@ func (d *Decoder) Rejection() Rejection {
 		r.Reason = d.reason.Error()
 	}
 	return r
+}
+
+// Misshapen reports whether a record was rejected before any field was made of it.
+func (d *Decoder) Misshapen() bool {
+	if d.Outcome() != Rejected {
+		return false
+	}
+	_, inField := errors.AsType[*step.FieldError](d.reason)
+	return !inField || d.kind < 0
 }
 
 // Fault returns why a record was rejected, in one of a few forms that have none of its text.

@@ -33,6 +33,10 @@ func (d *delimited) split(r *raw) error {
 	if r.split {
 		return nil
 	}
+	if r.split = r.plain; r.plain {
+		r.row.SplitPlain(&d.dialect, r.data)
+		return nil
+	}
 	data, err := r.utf8(r.data)
 	if err == nil {
 		err = r.row.Split(&d.dialect, data)

@@ -42,8 +42,9 @@ type file struct {
 	head   Head
 	// choose finds the value that picks a kind. It is nil if the format has no kinds.
 	choose picker
-	count  picker
-	kinds  []fileKind
+	// trailer finds the trailer's figures: the count, if the format has one, and then the totals.
+	trailer picker
+	kinds   []fileKind
 }
 
 type fileKind struct {
@@ -74,12 +75,8 @@ func (f *Format) locate(head *Head) (*file, error) {
 		}
 		fitted.choose = find([]step.Input{input}, place{}, f.path("choose"))
 	}
-	if t := f.spec.Trailer; t != nil && t.Count != "" {
-		input := step.Input{Address: t.Count, Field: "count"}
-		if f.spec.BER != nil {
-			input.Decode = "integer"
-		}
-		fitted.count = find([]step.Input{input}, place{outside: true}, f.path("trailer", "count"))
+	if inputs := f.trailerInputs(); inputs != nil {
+		fitted.trailer = find(inputs, place{outside: true}, f.path("trailer"))
 	}
 	for _, k := range f.kinds {
 		fk := fileKind{kind: k}
@@ -176,7 +173,7 @@ func (s *Set) Replay(head Head, rejected []Rejection, b *Block) (err error) {
 	if err != nil {
 		return err
 	}
-	b.reset(fitted, 0)
+	b.reset(fitted)
 	for _, r := range rejected {
 		b.add(r.Position, &text.Line{Data: r.Data, Number: r.Line, Offset: r.Offset})
 	}

@@ -1,6 +1,7 @@
 package format
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -67,6 +68,12 @@ func (x *fixed) unbroken(stream *text.Stream, characters bool) func(*text.Line) 
 	var number, offset int64
 	return func(line *text.Line) error {
 		data, err := stream.Peek(utf8.UTFMax * x.length)
+		// Zeros are room that an uploader has yet to fill.
+		for len(data) >= x.length && len(bytes.TrimLeft(data[:x.length], "\x00")) == 0 {
+			_, _ = stream.Discard(x.length) // These bytes have been peeked at.
+			offset += int64(x.length)
+			data, err = stream.Peek(utf8.UTFMax * x.length)
+		}
 		if err != nil && !errors.Is(err, io.EOF) {
 			return err
 		}

@@ -78,10 +78,11 @@ func read(set *format.Set, name string, file io.Reader, fields string) (r result
 		lines, rejected := describe(set, &b, fields)
 		r.lines, r.rejected = append(r.lines, lines...), append(r.rejected, rejected...)
 	}
+	if errors.Is(r.err, io.EOF) {
+		r.err = r.reader.Verify()
+	}
 	if fault, ok := errors.AsType[*format.FileError](r.err); ok {
 		r.lines = []string{fmt.Sprintf("%s: %s", fault.Fault, fault.Reason)}
-	} else if errors.Is(r.err, io.EOF) {
-		r.err = nil
 	}
 	return r
 }

@@ -60,15 +60,15 @@ func classify(err error) error {
 	return err
 }
 
-// blockSize is about what a core's cache holds, and large enough that handing a block over costs nothing.
-const blockSize = 256 << 10
+// blockSize leaves room in a core's cache for what is made of a block, and is large enough that handing
+// one over costs nothing.
+const blockSize = 128 << 10
 
 // A Block is a run of whole records, which needs nothing more from its Reader. The zero Block is empty.
 type Block struct {
-	// Index is the block's place among those of its file, from 0.
-	Index int
-
-	file    *file
+	file *file
+	// tally, if set, takes the sums of the block's records.
+	tally   *tally
 	data    []byte
 	records []framed
 }
@@ -99,8 +99,8 @@ func (b *Block) bytes(i int) []byte {
 	return b.data[start:b.records[i].end]
 }
 
-func (b *Block) reset(f *file, index int) {
-	b.Index, b.file, b.data, b.records = index, f, b.data[:0], b.records[:0]
+func (b *Block) reset(f *file) {
+	b.file, b.tally, b.data, b.records = f, nil, b.data[:0], b.records[:0]
 }
 
 func (b *Block) add(position int64, line *text.Line) {
@@ -116,7 +116,8 @@ type Reader struct {
 
 	line    text.Line
 	records int64
-	blocks  int
+	unended bool
+	tally   tally
 	// err is what the reader has ended with.
 	err error
 }
@@ -177,8 +178,16 @@ func (r *Reader) Format() *Format { return r.file.format }
 
 func (r *Reader) Head() Head { return r.file.head }
 
-// Records returns the number of records that have been read.
-func (r *Reader) Records() int64 { return r.records }
+// MayBeCut reports whether the file, which ends in these bytes, may stop within a record that would pass
+// for a whole one. JSON, BER, gzip and a trailer all show where they end.
+func (r *Reader) MayBeCut(last []byte) bool {
+	f := r.file.format
+	lines := f.spec.Delimited != nil || f.spec.Fixed != nil && !f.spec.Fixed.Unbroken
+	return lines && f.spec.Trailer == nil && !r.stream.Packed() && !f.encoding.EndsLine(last)
+}
+
+// Unended reports whether the last record that has been read ends the file, with no line break.
+func (r *Reader) Unended() bool { return r.unended }
 
 // Element returns the network element, if the file's name or header gives it.
 func (r *Reader) Element() string { return string(r.file.constant(record.Element).Text) }
@@ -193,7 +202,9 @@ func (r *Reader) Sequence() (int64, bool) {
 // complete. Any other error is a *FileError, or one of the source. With an error, b is empty.
 func (r *Reader) Next(b *Block) error {
 	const mostRecords = 8 << 10 // Very short ones would otherwise take more memory than their bytes.
-	b.reset(r.file, r.blocks)
+	if b.reset(r.file); r.file.format.totals != nil {
+		b.tally = &r.tally
+	}
 	for r.err == nil && len(b.data) < blockSize && len(b.records) < mostRecords {
 		if err := r.framer.next(&r.line); err != nil {
 			r.err = r.end(err)
@@ -201,20 +212,19 @@ func (r *Reader) Next(b *Block) error {
 		}
 		r.records++
 		if b.add(r.records, &r.line); r.line.Unended {
-			r.err = r.checkLast()
+			r.unended, r.err = true, r.checkLast()
 		}
 	}
 	if b.Len() == 0 {
 		return r.err
 	}
-	r.blocks++
 	return nil
 }
 
 // checkLast tells a last line that is cut off from one that only lacks its line break.
 func (r *Reader) checkLast() error {
 	var last Block
-	last.reset(r.file, 0)
+	last.reset(r.file)
 	last.add(r.records, &r.line)
 	var d Decoder
 	d.Reset(&last)
@@ -226,23 +236,5 @@ func (r *Reader) checkLast() error {
 	return nil
 }
 
-// end checks a file that has ended against its trailer's count.
-func (r *Reader) end(err error) error {
-	if !errors.Is(err, io.EOF) || r.file.count == nil {
-		return classify(err)
-	}
-	f := r.file.format
-	var written [1][]byte
-	if err := r.file.count(&raw{data: r.framer.trailer(), converter: f.converter(&r.file.head)}, written[:]); err != nil {
-		return faultf(Malformed, "the trailer %v", err)
-	}
-	count, err := record.Parse(record.Integer, written[0])
-	switch {
-	case count.Kind == record.Empty && r.records == 0 && f.spec.BER != nil && f.spec.BER.Empty != "":
-	case err != nil || count.Kind == record.Empty:
-		return faultf(WrongCount, "the trailer has %.40q where its count should be", written[0])
-	case count.Int != r.records+int64(f.spec.Trailer.Plus):
-		return faultf(WrongCount, "the trailer counts %d records, and the file has %d", count.Int-int64(f.spec.Trailer.Plus), r.records)
-	}
-	return io.EOF
-}
+// Verify checks the file against its trailer's totals. All its blocks must have been through a Decoder.
+func (r *Reader) Verify() error { return r.tally.verify(r.file.format) }

@@ -29,8 +29,10 @@ type Spec struct {
 	Terminated bool    `yaml:"terminated"`
 	Limits     *Limits `yaml:"limits"`
 
-	Zone    string        `yaml:"zone"`
-	Numbers *step.Numbers `yaml:"numbers"`
+	Zone string `yaml:"zone"`
+	// RepeatedTime says what becomes of a time that the zone's clocks showed twice: reject, or first.
+	RepeatedTime string        `yaml:"repeated_time"`
+	Numbers      *step.Numbers `yaml:"numbers"`
 
 	// Family is the name under which records are remembered, if it is not the format's own.
 	Family string `yaml:"family"`
@@ -121,6 +123,8 @@ type Trailer struct {
 	// Count is the place of the number of records, and Plus the number of other lines that it counts.
 	Count string `yaml:"count"`
 	Plus  int    `yaml:"plus"`
+	// Totals has the place of the sum of each of some fields, or none.
+	Totals map[string]string `yaml:"totals"`
 }
 
 // Limits are sizes such as 256KiB, past which a file is set aside.

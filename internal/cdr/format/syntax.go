@@ -84,6 +84,8 @@ type raw struct {
 	buffer    []byte
 	// ascii says that the record is known to need no converting.
 	ascii bool
+	// plain says that it is also known to have no quotes or escapes.
+	plain bool
 	// split says that row holds the record's cells.
 	split bool
 	row   text.Row

@@ -227,3 +227,17 @@ INTEGER,UNIQUEIDENTIFIER,INTEGER,INTEGER,INTEGER,VARCHAR(50),VARCHAR(50),VARCHAR
 1,b,0,1709252100,0,"10","11","11",0
 `, fields, "10|12|2024-03-01T00:15:04+00:00|20|1|16", "10|11|2024-03-01T00:15:00+00:00|0|0|0")
 }
+
+func TestATrailersTotalsCoverEveryRecord(t *testing.T) {
+	set := compile(t, `f: {type: voice, delimited: {columns: [id, seconds, price]}, trailer: {prefix: T, totals: {duration: 2, price: 3}},
+		drop: {field: id, is: free}, fields: {id: {from: id, required: true}, duration: {from: seconds}, price: {from: price, as: decimal}}}`)
+	const records = "a,1,0.5\nfree,20,\n,300,0.25\n"
+	expect(t, set, records+"T,321,0.750\n", "id", "a", "filtered", "rejected: id is missing")
+	expect(t, set, records+"T,322,0.75\n", "id", "wrong-count: the trailer's total of duration is 322, and the records add up to 321…")
+	expect(t, set, records+"T,321,0.7\n", "id", "wrong-count: the trailer's total of price is 0.7, and the records add up to 0.75…")
+	expect(t, set, records+"T,321,\n", "id", `wrong-count: the trailer has "" where its total of price should be`)
+	expect(t, set, "T,0,0\n", "id")
+	// A record that cannot be read may make up the rest, but no excess.
+	expect(t, set, "a,1,1\nb,x,1\nT,9,2\n", "id", "a", "rejected: …")
+	expect(t, set, "a,10,1\nb\nT,9,2\n", "id", "wrong-count: …")
+}

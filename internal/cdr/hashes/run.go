@@ -9,12 +9,14 @@ package hashes
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"math/bits"
 	"os"
+	"slices"
 	"sync"
 
 	"github.com/zeebo/xxh3"
@@ -45,6 +47,13 @@ func Of(data []byte) Hash { return Hash(xxh3.Hash128(data)) }
 // Less orders hashes.
 func (h Hash) Less(other Hash) bool { return h.Hi < other.Hi || h.Hi == other.Hi && h.Lo < other.Lo }
 
+// Sorted returns the distinct hashes of two lists, in order.
+func Sorted(a, b []Hash) []Hash {
+	all := slices.Concat(a, b)
+	slices.SortFunc(all, func(a, b Hash) int { return cmp.Or(cmp.Compare(a.Hi, b.Hi), cmp.Compare(a.Lo, b.Lo)) })
+	return slices.Compact(all)
+}
+
 // Append appends the hash as it is stored.
 func (h Hash) Append(dst []byte) []byte {
 	return binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(dst, h.Hi), h.Lo)
@@ -58,16 +67,6 @@ func Read(b []byte) Hash {
 func (h Hash) block(blocks int64) int64 {
 	block, _ := bits.Mul64(h.Hi, uint64(blocks))
 	return int64(block)
-}
-
-// passes reports whether a block's filter has the hash's bit in each of its words.
-func (h Hash) passes(block *[blockSize]byte) bool {
-	for i, lo := 8, h.Lo; i < blockSize; i, lo = i+8, lo>>6 {
-		if binary.LittleEndian.Uint64(block[i:])>>(lo&63)&1 == 0 {
-			return false
-		}
-	}
-	return true
 }
 
 // A Writer writes a run.
@@ -175,21 +174,12 @@ func (r *Reader) Find(items []Item, found func(i int)) error {
 		if _, err := r.file.ReadAt(filter, headerSize+first*blockSize); err != nil {
 			return err
 		}
-		for ; i < len(items); i++ {
-			h := items[i].Hash
-			at := h.block(r.blocks)
-			if at > last {
+		for ; ; i++ {
+			skipped, block := firstPassing(items[i:], filter, first, r.blocks)
+			if i += skipped; block == nil {
 				break
 			}
-			block := (*[blockSize]byte)(filter[(at-first)*blockSize:])
-			// Four words with no branch between them turn away all but one in thirty.
-			some := binary.LittleEndian.Uint64(block[8:]) >> (h.Lo & 63)
-			some &= binary.LittleEndian.Uint64(block[16:]) >> (h.Lo >> 6 & 63)
-			some &= binary.LittleEndian.Uint64(block[24:]) >> (h.Lo >> 12 & 63)
-			some &= binary.LittleEndian.Uint64(block[32:]) >> (h.Lo >> 18 & 63)
-			if some&1 == 0 || !h.passes(block) {
-				continue
-			}
+			h := items[i].Hash
 			if place := binary.LittleEndian.Uint64(block[:]); place != loaded {
 				stored = append(stored[:0], make([]byte, place&(1<<countBits-1)*hashSize)...)
 				if _, err := r.file.ReadAt(stored, r.offset(int64(place>>countBits))); err != nil {
@@ -203,6 +193,30 @@ func (r *Reader) Find(items []Item, found func(i int)) error {
 		}
 	}
 	return nil
+}
+
+// firstPassing returns the first of the items that a part of the filter, which starts at some block, lets
+// through, with its block. With no block, it is the first item beyond that part. It makes no call, so that
+// its loop stays in registers.
+func firstPassing(items []Item, filter []byte, first, blocks int64) (int, *[blockSize]byte) {
+	for i := range items {
+		h := items[i].Hash
+		at := uint64(h.block(blocks)-first) * blockSize
+		if at >= uint64(len(filter)) {
+			return i, nil
+		}
+		block, order := (*[blockSize]byte)(filter[at:]), binary.LittleEndian
+		// Five words with no branch between them turn away all but one in a hundred.
+		some := order.Uint64(block[8:]) >> (h.Lo & 63)
+		some &= order.Uint64(block[16:]) >> (h.Lo >> 6 & 63)
+		some &= order.Uint64(block[24:]) >> (h.Lo >> 12 & 63)
+		some &= order.Uint64(block[32:]) >> (h.Lo >> 18 & 63)
+		some &= order.Uint64(block[40:]) >> (h.Lo >> 24 & 63)
+		if some&1 != 0 && order.Uint64(block[48:])>>(h.Lo>>30&63)&(order.Uint64(block[56:])>>(h.Lo>>36&63))&1 != 0 {
+			return i, block
+		}
+	}
+	return len(items), nil
 }
 
 // window returns the blocks that one read should fetch for the first of the items.

@@ -50,6 +50,8 @@ const (
 	SetAside Status = "set aside"
 	// Replaced means that a file that was set aside has since come whole.
 	Replaced Status = "replaced"
+	// Dismissed means that a file that was set aside has been given up.
+	Dismissed Status = "dismissed"
 )
 
 // An Action is the reason for a pass over a file.
@@ -60,6 +62,8 @@ const (
 	Process   Action = "process"
 	Recycle   Action = "recycle"
 	Reprocess Action = "reprocess"
+	// Amend changes the entry, and reads no record.
+	Amend Action = "amend"
 )
 
 // A Balance is the state of a file after a pass.
@@ -84,6 +88,11 @@ type Entry struct {
 	// Sum is the hash of the content. First says that no file had it before.
 	Sum   string `json:"sum"`
 	First bool   `json:"first,omitempty"`
+	// Padding counts the zeros at its end, which an uploader may yet fill in, and Unpadded is the hash of the rest.
+	Padding  int64  `json:"padding,omitempty"`
+	Unpadded string `json:"unpadded,omitempty"`
+	// Opening is the hash of its first bytes, if its last line has no line break.
+	Opening string `json:"opening,omitempty"`
 	// Format and Rules name the format that was chosen and the version of the rules.
 	Format string `json:"format,omitempty"`
 	Rules  string `json:"rules,omitempty"`
@@ -99,8 +108,14 @@ type Entry struct {
 	// After is the last record that an earlier, shorter arrival has dealt with, and Last this file's own.
 	After *Tail `json:"after,omitempty"`
 	Last  *Tail `json:"last,omitempty"`
-	// Mends is the ID of the earlier arrival whose last record was cut short, and is whole in this one.
-	Mends string `json:"mends,omitempty"`
+	// Began is the arrival that this one continues by way of all others, or else its own.
+	Began int `json:"began,omitempty"`
+	// Used is one more than the offset of the last record that was written or held for merging.
+	Used int64 `json:"used,omitempty"`
+	// Cut, if set, is the offset from which the records are fragments of one that a later file has whole.
+	Cut *int64 `json:"cut,omitempty"`
+	// Corrects says that this pass was not asked for, but withdrew such a fragment from billing.
+	Corrects bool `json:"corrects,omitempty"`
 	// Head is what is needed of the file's header to read its rejected records again.
 	Head json.RawMessage `json:"head,omitempty"`
 
@@ -120,34 +135,40 @@ type Entry struct {
 
 // A Tail is the last record of a file, which may have been cut short.
 type Tail struct {
+	// File is the ID of the file that had it.
+	File string `json:"file"`
 	// Record is its place in the file, from 1.
 	Record int64 `json:"record"`
 	Offset int64 `json:"offset"`
 	// Sum is the hash of its bytes.
 	Sum string `json:"sum"`
-	// Used says that it was written, or held for merging.
-	Used bool `json:"used,omitempty"`
 }
 
-// WithUse returns a copy of the tail with Used set.
-func (t Tail) WithUse(used bool) *Tail {
-	t.Used = used
-	return &t
+// Next starts the entry of the pass after this one, with nothing counted yet.
+func (e *Entry) Next(action Action, status Status) *Entry {
+	return &Entry{
+		Name: e.Name, Arrival: e.Arrival, Pass: e.Pass + 1, Action: action, Size: e.Size, Sum: e.Sum, Padding: e.Padding, Unpadded: e.Unpadded,
+		Format: e.Format, Rules: e.Rules, Balance: Balance{Status: status}, Before: &e.Balance,
+		After: e.After, Last: e.Last, Began: e.Began, Used: e.Used, Cut: e.Cut, Head: e.Head, Source: e.Source, Kept: e.Kept,
+	}
 }
 
 // An Output is a file that was given to billing.
 type Output struct {
 	Path    string `json:"path"`
 	Records int64  `json:"records"`
+	// Corrects says that it is in the directory of corrections.
+	Corrects bool `json:"corrects,omitempty"`
 }
 
 // Sum spells a hash as entries do.
 func Sum(h hashes.Hash) string { return fmt.Sprintf("%016x%016x", h.Hi, h.Lo) }
 
 // ID names the file in all its passes.
-func (e *Entry) ID() string { return fileID(e.Name, e.Arrival) }
+func (e *Entry) ID() string { return FileID(e.Name, e.Arrival) }
 
-func fileID(name string, arrival int) string {
+// FileID returns the ID of one arrival of a name.
+func FileID(name string, arrival int) string {
 	return fmt.Sprintf("%s-%d", Sum(hashes.Of([]byte(name))), arrival)
 }
 

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -47,16 +48,53 @@ func (l *Ledger) Taken(e *Entry) (bool, error) {
 	return false, nil
 }
 
-// find returns the entry that has a key, or nil. The entry must not be changed.
-func (l *Ledger) find(key string) (*Entry, error) {
+// commitOf returns the number of the commit that has a key, or 0.
+func (l *Ledger) commitOf(key string) (int64, error) {
 	target, err := os.Readlink(l.keyPath(key))
 	if disk.Gone(err) {
-		return nil, nil
+		return 0, nil
 	}
 	if err != nil {
+		return 0, err
+	}
+	number, err := strconv.ParseInt(strings.TrimSuffix(filepath.Base(target), ".json"), 10, 64)
+	if err != nil {
+		return 0, fmt.Errorf("%s points to no commit; restore the ledger from a backup", l.keyPath(key))
+	}
+	return number, nil
+}
+
+// Batches returns those that have parts of some files, and still stand at a commit.
+func (l *Ledger) Batches(files []string, at int64) (standing []Batch, err error) {
+	from := at + 1
+	for _, id := range files {
+		first, err := l.commitOf(passKey(id, 1))
+		if err != nil {
+			return nil, err
+		}
+		from = min(from, first)
+	}
+	for number := from; number <= at; number++ {
+		c, err := l.Read(number)
+		if err != nil {
+			return nil, err
+		}
+		standing = slices.DeleteFunc(standing, func(b Batch) bool { return slices.Contains(c.Removes, b.Parts) })
+		for _, b := range c.Merged {
+			if slices.ContainsFunc(files, func(id string) bool { return slices.Contains(b.Files, id) }) {
+				standing = append(standing, b)
+			}
+		}
+	}
+	return standing, nil
+}
+
+// find returns the entry that has a key, or nil. The entry must not be changed.
+func (l *Ledger) find(key string) (*Entry, error) {
+	number, err := l.commitOf(key)
+	if number == 0 {
 		return nil, err
 	}
-	number, _ := strconv.ParseInt(strings.TrimSuffix(filepath.Base(target), ".json"), 10, 64) // there is no commit 0
 	c := l.lastRead.Load()
 	if c == nil || c.Number != number {
 		if c, err = l.Read(number); err != nil {
@@ -78,7 +116,7 @@ func (l *Ledger) Original(sum string) (*Entry, error) { return l.find(sum) }
 // Arrivals returns how many files have come under a name.
 func (l *Ledger) Arrivals(name string) (n int, err error) {
 	absent := func(i int) bool {
-		exists, statErr := disk.Exists(l.keyPath(passKey(fileID(name, i+1), 1)))
+		exists, statErr := disk.Exists(l.keyPath(passKey(FileID(name, i+1), 1)))
 		err = errors.Join(err, statErr)
 		return !exists
 	}
@@ -90,13 +128,8 @@ func (l *Ledger) Arrivals(name string) (n int, err error) {
 	return n, err
 }
 
-// Passes returns the entries of one arrival of a name, in order.
-func (l *Ledger) Passes(name string, arrival int) ([]*Entry, error) {
-	return l.PassesOf(fileID(name, arrival))
-}
-
-// PassesOf is Passes for a file's ID.
-func (l *Ledger) PassesOf(id string) (passes []*Entry, err error) {
+// Passes returns the entries of a file, in order.
+func (l *Ledger) Passes(id string) (passes []*Entry, err error) {
 	if len(id) < 2 || strings.Trim(id, "0123456789abcdef-") != "" {
 		return nil, nil
 	}
@@ -107,4 +140,13 @@ func (l *Ledger) PassesOf(id string) (passes []*Entry, err error) {
 		}
 		passes = append(passes, e)
 	}
+}
+
+// Latest returns the last pass over a file that the ledger has.
+func (l *Ledger) Latest(id string) (*Entry, error) {
+	passes, err := l.Passes(id)
+	if len(passes) == 0 || err != nil {
+		return nil, cmp.Or(err, fmt.Errorf("the ledger's index lacks the file %s; restore the ledger from a backup", id))
+	}
+	return passes[len(passes)-1], nil
 }

@@ -124,9 +124,11 @@ func (l *Ledger) Replay(use func(*Commit) error) (Summary, error) {
 
 // A Snapshot is the part of the state that work is based on.
 type Snapshot struct {
-	Number int64
-	Runs   []hashes.Run
-	Held   Held
+	Number    int64
+	Runs      []hashes.Run
+	Held      Held
+	Withdrawn []hashes.Hash
+	Unended   []Unended
 }
 
 // CatchUp finishes all commits that anybody has made, and returns the state after them.
@@ -134,7 +136,7 @@ func (l *Ledger) CatchUp() (Snapshot, error) {
 	l.writing.Lock()
 	defer l.writing.Unlock()
 	err := l.catchUp()
-	return Snapshot{l.state.Number, slices.Clone(l.state.Runs), l.state.Held}, err
+	return Snapshot{l.state.Number, slices.Clone(l.state.Runs), l.state.Held, slices.Clone(l.state.Withdrawn), slices.Clone(l.state.Unended)}, err
 }
 
 // Summary describes the ledger as this process last saw it. It never waits for the disk.

@@ -14,6 +14,8 @@ const (
 	Format = 1
 	// latestFiles is how many files a Summary shows.
 	latestFiles = 20
+	// unendedFiles is how many files with no last line break are known again under another name.
+	unendedFiles = 64
 )
 
 // A Commit is one step of the ledger: all of it happens, or none. Its paths are as Ledger.Short gives them.
@@ -27,7 +29,10 @@ type Commit struct {
 	// Released corrects the balances of files, by their ID, for partial records that are held no longer.
 	Released map[string]Counts `json:"released,omitempty"`
 	// Merged lists the outputs of merged sessions, which belong to no one file.
-	Merged []Output `json:"merged,omitempty"`
+	Merged []Batch `json:"merged,omitempty"`
+	// Withdrawn and Restored are added to State.Withdrawn, and then taken from it.
+	Withdrawn []hashes.Hash `json:"withdrawn,omitempty"`
+	Restored  []hashes.Hash `json:"restored,omitempty"`
 	// Out is the directory of the outputs, unless they are corrections.
 	Out string `json:"out,omitempty"`
 	// Sequences has the last number that each destination has now used.
@@ -43,6 +48,15 @@ type Commit struct {
 	Removes []string `json:"removes,omitempty"`
 }
 
+// A Batch is the merged sessions that went out together.
+type Batch struct {
+	Outputs []Output `json:"outputs,omitempty"`
+	// Parts is the file of the sessions' parts, and Files has the IDs of their inputs. A commit that
+	// supersedes the outputs removes it.
+	Parts string   `json:"parts"`
+	Files []string `json:"files"`
+}
+
 // A Move puts a file in its place.
 type Move struct {
 	From string `json:"from"`
@@ -55,6 +69,8 @@ type Held struct {
 	Path string `json:"path,omitempty"`
 	// Due is when the first of them times out.
 	Due time.Time `json:"due,omitzero"`
+	// Merges counts the commits that have merged.
+	Merges int64 `json:"merges,omitempty"`
 }
 
 // Totals are the sums over all files.
@@ -102,6 +118,25 @@ type State struct {
 	Elements  map[string]*Element `json:"elements"`
 	Latest    []File              `json:"latest"`
 	LastFile  time.Time           `json:"last_file,omitzero"`
+	// Withdrawn has, in order, the hashes in Runs whose records are no longer billed.
+	Withdrawn []hashes.Hash `json:"withdrawn,omitempty"`
+	// Unended has the last entries with an Opening.
+	Unended   []Unended   `json:"unended,omitempty"`
+	Corrected Corrections `json:"corrected,omitzero"`
+}
+
+// An Unended is a file whose last line has no line break.
+type Unended struct {
+	ID      string `json:"id"`
+	Size    int64  `json:"size"`
+	Opening string `json:"opening"`
+}
+
+// Corrections counts those that Siding has made by itself, and names the last.
+type Corrections struct {
+	Count int64     `json:"count"`
+	File  string    `json:"file"`
+	Time  time.Time `json:"time"`
 }
 
 // A File is the balance of one file.
@@ -127,6 +162,7 @@ func (s *State) apply(c *Commit) {
 	if c.Held != nil {
 		s.Held = *c.Held
 	}
+	s.Withdrawn = slices.DeleteFunc(hashes.Sorted(s.Withdrawn, c.Withdrawn), func(h hashes.Hash) bool { return slices.Contains(c.Restored, h) })
 	s.Totals.Add(c)
 	for _, e := range c.Entries {
 		s.enter(e)
@@ -147,6 +183,12 @@ func (s *State) enter(e *Entry) {
 		s.Elements[e.Serial.Element].observe(*e.Serial, e.Time)
 	}
 	id := e.ID()
+	if e.Opening != "" {
+		s.Unended = append(s.Unended[max(0, len(s.Unended)-unendedFiles+1):], Unended{id, e.Size, e.Opening})
+	}
+	if e.Corrects {
+		s.Corrected = Corrections{s.Corrected.Count + 1, e.Name, e.Time}
+	}
 	if e.Before == nil {
 		s.LastFile = e.Time
 		s.Latest = append(s.Latest[max(0, len(s.Latest)-latestFiles+1):], File{id, e.Name, e.Time, e.Status, e.Counts})
@@ -176,11 +218,12 @@ type Summary struct {
 	Latest   []File    `json:"latest,omitempty"`
 	LastFile time.Time `json:"last_file,omitzero"`
 	// Hashes is the number of records that are remembered for finding duplicates.
-	Hashes int64 `json:"hashes"`
+	Hashes    int64       `json:"hashes"`
+	Corrected Corrections `json:"corrected,omitzero"`
 }
 
 func (s *State) summary() Summary {
-	sum := Summary{Totals: s.Totals, Reasons: maps.Clone(s.Reasons), Elements: map[string]time.Time{}, Latest: slices.Clone(s.Latest), LastFile: s.LastFile}
+	sum := Summary{Totals: s.Totals, Reasons: maps.Clone(s.Reasons), Elements: map[string]time.Time{}, Latest: slices.Clone(s.Latest), LastFile: s.LastFile, Corrected: s.Corrected}
 	for name, e := range s.Elements {
 		sum.Elements[name] = e.Seen
 		for _, gap := range e.Missing {

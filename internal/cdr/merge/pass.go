@@ -3,14 +3,11 @@ package merge
 import (
 	"bufio"
 	"bytes"
-	"encoding/binary"
 	"errors"
-	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"time"
-
-	"github.com/zeebo/xxh3"
 
 	"github.com/sidingdb/siding/internal/cdr/hashes"
 	"github.com/sidingdb/siding/internal/cdr/ledger"
@@ -19,10 +16,6 @@ import (
 )
 
 const (
-	// magic starts the file of sessions, and ends in the version of its layout. Each session follows as
-	// its hash, its deadline, its state, the length of its parts, their checksum, and the parts.
-	magic      = "siding-sessions-1\n"
-	headerSize = 16 + 8 + 1 + 4 + 8
 	// A session is written as incomplete once it has maxParts, or maxBytes of them.
 	maxParts = 10_000
 	maxBytes = 16 << 20
@@ -32,14 +25,17 @@ const (
 	rememberFor = 24 * time.Hour
 )
 
-var errDamaged = errors.New("the file of open sessions is damaged, or was written by another version of Siding")
-
 // The states of a session. One that is over is remembered until its deadline.
 const (
 	open byte = iota
 	completed
 	abandoned
+	// late is only in the files of sessions that have gone out.
+	late
 )
+
+// flags has the column of each state in which a session goes out.
+var flags = [...]string{completed: route.Complete, abandoned: route.Incomplete, late: route.Late}
 
 type session struct {
 	hash     hashes.Hash
@@ -60,6 +56,9 @@ type Pass struct {
 	// Emit writes a merged record. If it returns a route.Refusal, the parts stay held.
 	Emit func(record.Record) error
 
+	// Revision, if set, takes some files' parts out of the sessions.
+	Revision *Revision
+
 	// Released is what the pass has changed in the balance of each file, by its ID.
 	Released map[string]ledger.Counts
 	// Refused is the last reason why a session could not be written.
@@ -68,42 +67,39 @@ type Pass struct {
 	Sessions int64
 	Due      time.Time
 
-	old       *bufio.Reader
-	successor *bufio.Writer
+	old *bufio.Reader
+	// successor takes the sessions that are kept, and gone those that have been written, with their parts.
+	successor, gone *bufio.Writer
 	// next is the old file's first session that has not been reached, and current the one that Add is at.
 	next, current *session
+	files         map[string]bool
 }
 
 // Start begins the pass. old is nil if there is no file of sessions.
-func (p *Pass) Start(old io.Reader, successor io.Writer) error {
-	p.Released, p.successor = map[string]ledger.Counts{}, bufio.NewWriterSize(successor, 64<<10)
-	_, _ = p.successor.WriteString(magic) // Finish reports a failure
+func (p *Pass) Start(old io.Reader, successor, gone io.Writer) (err error) {
+	p.Released, p.files = map[string]ledger.Counts{}, map[string]bool{}
+	p.successor, p.gone = newWriter(successor), newWriter(gone)
 	if old == nil {
 		return nil
 	}
-	p.old = bufio.NewReaderSize(old, 64<<10)
-	start := make([]byte, len(magic))
-	if _, err := io.ReadFull(p.old, start); err != nil || string(start) != magic {
-		return errors.Join(errDamaged, err)
+	if p.old, err = newReader(old); err != nil {
+		return err
 	}
 	return p.advance()
 }
 
-func (p *Pass) advance() error {
-	var header [headerSize]byte
-	if _, err := io.ReadFull(p.old, header[:]); errors.Is(err, io.EOF) {
-		p.next = nil
-		return nil
-	} else if err != nil {
-		return fmt.Errorf("read the open sessions: %w", err)
+func (p *Pass) advance() (err error) {
+	for {
+		if p.next, err = readSession(p.old); p.next == nil || p.next.state != open || p.Revision == nil {
+			return err
+		}
+		if err := p.load(p.next); err != nil {
+			return err
+		}
+		if p.next.parts = slices.DeleteFunc(p.next.parts, p.Revision.takesOut); len(p.next.parts) > 0 {
+			return nil
+		}
 	}
-	order := binary.LittleEndian
-	p.next = &session{hash: hashes.Read(header[:]), deadline: time.Unix(0, int64(order.Uint64(header[16:]))), state: header[24]}
-	p.next.stored = make([]byte, order.Uint32(header[25:]))
-	if _, err := io.ReadFull(p.old, p.next.stored); err != nil || xxh3.Hash(p.next.stored) != order.Uint64(header[29:]) {
-		return errors.Join(errDamaged, err)
-	}
-	return nil
 }
 
 // Add takes a part that Rules.AppendPart made. Parts must come in the order of their sessions' hashes.
@@ -125,17 +121,17 @@ func (p *Pass) Add(hash hashes.Hash, stored []byte) error {
 	}
 	i, repeated := slices.BinarySearchFunc(s.parts, added, func(a, b *part) int { return record.Compare(a.record[r.order], b.record[r.order]) })
 	if s.state != open || repeated && r.parts == 0 {
-		if written, err := p.emit([]*part{added}, route.Late); written || err != nil {
+		if written, err := p.emit(s.hash, []*part{added}, late); written || err != nil {
 			return err
 		}
 		s.state = open
 	}
 	s.parts, s.size, s.deadline = slices.Insert(s.parts, i, added), s.size+len(stored), p.Now.Add(r.timeout)
 	if len(s.parts) == maxParts || s.size > maxBytes {
-		return p.end(s, route.Incomplete)
+		return p.end(s, abandoned)
 	}
 	if r.complete(s.parts) {
-		return p.end(s, route.Complete)
+		return p.end(s, completed)
 	}
 	return nil
 }
@@ -205,17 +201,10 @@ func (p *Pass) putAway(s *session) error {
 			return err
 		}
 	}
-	for _, held := range s.parts {
-		s.stored = appendText(s.stored, held.stored)
-	}
 	if p.Sessions++; s.state == open && (p.Due.IsZero() || s.deadline.Before(p.Due)) {
 		p.Due = s.deadline
 	}
-	order := binary.LittleEndian
-	header := append(order.AppendUint64(s.hash.Append(make([]byte, 0, headerSize)), uint64(s.deadline.UnixNano())), s.state)
-	_, _ = p.successor.Write(order.AppendUint64(order.AppendUint32(header, uint32(len(s.stored))), xxh3.Hash(s.stored)))
-	_, err := p.successor.Write(s.stored)
-	return err
+	return s.write(p.successor)
 }
 
 func (p *Pass) timeOut(s *session) error {
@@ -223,21 +212,21 @@ func (p *Pass) timeOut(s *session) error {
 		return err
 	}
 	if r := s.parts[0].rule; r != nil && r.complete(s.parts) { // no route would take it before
-		return p.end(s, route.Complete)
+		return p.end(s, completed)
 	}
-	return p.end(s, route.Incomplete)
+	return p.end(s, abandoned)
 }
 
 // end writes a session, or keeps it for another try. Parts that cannot be summed, since their rule is
 // gone, their sum is too large or their key has brought two subscribers together, are written one by one.
-func (p *Pass) end(s *session, state string) error {
+func (p *Pass) end(s *session, state byte) error {
 	r, groups := s.parts[0].rule, [][]*part{s.parts}
 	if _, err := r.join(s.parts); err != nil {
-		groups, state = slices.Collect(slices.Chunk(s.parts, 1)), route.Incomplete
+		groups, state = slices.Collect(slices.Chunk(s.parts, 1)), abandoned
 	}
 	s.parts = nil
 	for _, group := range groups {
-		written, err := p.emit(group, state)
+		written, err := p.emit(s.hash, group, state)
 		if err != nil {
 			return err
 		}
@@ -248,7 +237,7 @@ func (p *Pass) end(s *session, state string) error {
 	switch {
 	case len(s.parts) > 0:
 		s.deadline = p.Now.Add(retryAfter)
-	case state == route.Complete:
+	case state == completed:
 		s.state, s.size, s.deadline = completed, 0, p.Now.Add(r.timeout)
 	default:
 		s.state, s.size, s.deadline = abandoned, 0, p.Now.Add(rememberFor)
@@ -292,32 +281,46 @@ func (r *rule) join(parts []*part) (rec record.Record, err error) {
 	return rec, nil
 }
 
-// emit writes parts as one record. The first counts as written, and the others as merged.
-func (p *Pass) emit(parts []*part, state string) (written bool, err error) {
+// emit writes parts as one record.
+func (p *Pass) emit(hash hashes.Hash, parts []*part, state byte) (written bool, err error) {
 	rec, err := parts[0].rule.join(parts)
 	if err == nil {
-		err = p.Emit(AppendState(rec, state, len(parts)))
+		err = p.Emit(AppendState(rec, flags[state], len(parts)))
 	}
 	if _, refused := errors.AsType[*route.Refusal](err); refused {
 		p.Refused = err
 		return false, nil
 	}
+	if err != nil {
+		return false, err
+	}
+	p.release(parts, 1)
+	for _, gone := range parts {
+		p.files[gone.file] = true
+	}
+	return true, (&session{hash: hash, deadline: p.Now, state: state, parts: parts}).write(p.gone)
+}
+
+// release counts the first of a record's parts as written and the others as merged, so many times.
+func (p *Pass) release(parts []*part, times int64) {
 	for i, released := range parts {
 		counts := p.Released[released.file]
-		if counts.Held--; i == 0 {
-			counts.Written++
+		if counts.Held -= times; i == 0 {
+			counts.Written += times
 		} else {
-			counts.Merged++
+			counts.Merged += times
 		}
 		p.Released[released.file] = counts
 	}
-	return true, err
 }
 
-// Finish deals with the remaining sessions, and completes the new file.
+// Files returns the IDs of the files that have a part in what has been written.
+func (p *Pass) Files() []string { return slices.Sorted(maps.Keys(p.files)) }
+
+// Finish deals with the remaining sessions, and completes the new files.
 func (p *Pass) Finish() error {
 	if err := p.seek(nil); err != nil {
 		return err
 	}
-	return p.successor.Flush()
+	return errors.Join(p.successor.Flush(), p.gone.Flush())
 }

@@ -241,7 +241,7 @@ func (l *Layout) Append(dst []byte, v *Value) []byte {
 		case fraction:
 			dst = v.appendFraction(dst, p.most)
 		case offset:
-			dst = v.appendOffset(dst, p.text)
+			dst = v.appendOffset(dst, p.text != "")
 		default:
 			dst = appendPadded(dst, int64(c[p.what]), p.least)
 		}

@@ -109,6 +109,9 @@ func (v *Value) SetDecimal(text []byte) error {
 }
 
 func (v *Value) appendNumber(dst []byte) []byte {
+	if v.Scale == 0 && uint64(v.Int) < 1e8 {
+		return appendSmall(dst, uint64(v.Int))
+	}
 	if v.Scale == 0 {
 		return strconv.AppendInt(dst, v.Int, 10)
 	}
@@ -118,6 +121,19 @@ func (v *Value) appendNumber(dst []byte) []byte {
 	n, unit := magnitude(v.Int), uint64(powers[v.Scale])
 	dst = append(strconv.AppendUint(dst, n/unit, 10), '.')
 	return appendPadded(dst, int64(n%unit), int(v.Scale))
+}
+
+// appendSmall appends a number of up to eight digits. It works them all out at once, since a loop's end
+// is a branch that the processor cannot foresee.
+func appendSmall(dst []byte, n uint64) []byte {
+	w := n/1e4 | n%1e4<<32
+	hundreds := w * 10486 >> 20 & 0x0000007f0000007f
+	w = hundreds | (w-100*hundreds)<<16
+	tens := w * 103 >> 10 & 0x000f000f000f000f
+	w = tens | (w-10*tens)<<8
+	zeros := bits.TrailingZeros64(w|1<<56) / 8
+	dst = binary.LittleEndian.AppendUint64(dst, (w+0x3030303030303030)>>(8*zeros))
+	return dst[:len(dst)-zeros]
 }
 
 // appendPadded appends n, which is not negative, with at least the given number of digits.

@@ -3,7 +3,6 @@
 package record
 
 import (
-	"bytes"
 	"fmt"
 	"slices"
 )
@@ -36,15 +35,6 @@ const (
 
 // A Record holds a value for each field of a Schema.
 type Record []Value
-
-// Clone returns a copy that shares no memory with r.
-func (r Record) Clone() Record {
-	clone := slices.Clone(r)
-	for i := range clone {
-		clone[i].Text = bytes.Clone(clone[i].Text)
-	}
-	return clone
-}
 
 // A Schema names the fields of records: the standard ones, and then those that formats add.
 type Schema struct {

@@ -24,10 +24,8 @@ func TestTimesAgreeWithTheTimePackage(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		zone := time.FixedZone("", 60*rapid.IntRange(-1439, 1439).Draw(t, "offset"))
 		at := time.Unix(rapid.Int64Range(-6e10, 2e11).Draw(t, "seconds"), 0).In(zone)
-		v, err := record.TimeValue(at)
-		if err != nil {
-			t.Fatal(err)
-		}
+		_, offset := at.Zone()
+		v := record.Value{Kind: record.Time, Int: at.Unix(), Offset: int16(offset / 60)}
 		for name, reference := range layouts {
 			layout, _ := record.NewLayout(name)
 			text := at.Format(reference)
@@ -103,10 +101,12 @@ func TestArithmeticIsExactOrRefused(t *testing.T) {
 	})
 }
 
-func TestACloneSharesNothing(t *testing.T) {
-	text := []byte("abc")
-	clone := record.Record{record.TextValue(text)}.Clone()
-	if text[0] = 'x'; clone[0].String() != "abc" {
-		t.Errorf("the clone has %s", &clone[0])
+func TestIntegersAreWrittenAsStrconvDoes(t *testing.T) {
+	for _, near := range []int64{0, 1e4, 1e6, 1e7, 55555555, 1e8} {
+		for n := near - 11_000; n < near+11_000; n++ {
+			if v := record.IntValue(n); v.String() != strconv.FormatInt(n, 10) {
+				t.Fatalf("%d is written as %s", n, &v)
+			}
+		}
 	}
 }

@@ -1,6 +1,7 @@
 package record
 
 import (
+	"encoding/binary"
 	"errors"
 	"time"
 )
@@ -16,16 +17,6 @@ const (
 	firstSecond = -62135596800 + 86400
 	lastSecond  = 253402300799 - 86400
 )
-
-// TimeValue returns a time as a value.
-func TimeValue(t time.Time) (Value, error) {
-	_, offset := t.Zone()
-	v := Value{Int: t.Unix(), Nanos: int32(t.Nanosecond()), Offset: int16(offset / 60), Kind: Time}
-	for int64(v.Nanos)%powers[9-v.Scale] != 0 {
-		v.Scale += 3
-	}
-	return v, v.CheckTime()
-}
 
 // CheckTime refuses a time whose year cannot be written with four digits.
 func (v *Value) CheckTime() error {
@@ -53,11 +44,33 @@ const (
 
 type clock [clockParts]int
 
-func (v *Value) clock() (c clock) {
-	seconds := uint64(v.Int + int64(v.Offset)*60 - firstSecond + 86400)
-	y, m, d := time.Unix(v.Int+int64(v.Offset)*60, 0).UTC().Date()
+func (v *Value) clock() clock {
+	seconds := v.secondsSinceMarch()
+	y, m, d := date(uint32(seconds / 86400))
 	rest := int(seconds % 86400)
-	return clock{y, int(m), d, rest / 3600, rest / 60 % 60, rest % 60}
+	return clock{int(y), int(m), int(d), rest / 3600, rest / 60 % 60, rest % 60}
+}
+
+// secondsSinceMarch counts on the time's own clock from March 1 of the year 0, so that leap days end their years.
+func (v *Value) secondsSinceMarch() uint64 {
+	const daysTo1970 = 719468
+	return uint64(v.Int + int64(v.Offset)*60 + daysTo1970*86400)
+}
+
+// date returns the day that is so many after March 1 of the year 0.
+func date(days uint32) (y, m, d uint32) {
+	const (
+		daysIn400Years = 146097
+		daysIn4Years   = 1461
+		daysIn5Months  = 153
+	)
+	century, inCentury := (4*days+3)/daysIn400Years, (4*days+3)%daysIn400Years|3
+	y, days = 100*century+inCentury/daysIn4Years, inCentury%daysIn4Years/4
+	m, d = (5*days+2)/daysIn5Months+3, (5*days+2)%daysIn5Months/5+1
+	if m > 12 {
+		return y + 1, m - 12, d
+	}
+	return y, m, d
 }
 
 var daysBefore = [13]int{0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365}
@@ -87,32 +100,42 @@ func (v *Value) setClock(c *clock) error {
 	return v.CheckTime()
 }
 
-func tens(n int) byte { return byte('0' + uint(n)/10) }
-func ones(n int) byte { return byte('0' + uint(n)%10) }
+// pairs has the digits of each number below 100, the first in the low byte. Its size spares a check of bounds.
+var pairs = func() (all [128]uint16) {
+	for n := range uint16(100) {
+		all[n] = '0' + n/10 | ('0'+n%10)<<8
+	}
+	return all
+}()
+
+func pair(n uint32) uint64 { return uint64(pairs[n%128]) }
 
 func (v *Value) appendTime(dst []byte) []byte {
-	c := v.clock()
-	century, y := c[year]/100, c[year]%100
-	dst = append(dst, tens(century), ones(century), tens(y), ones(y), '-', tens(c[month]), ones(c[month]), '-',
-		tens(c[day]), ones(c[day]), 'T', tens(c[hour]), ones(c[hour]), ':', tens(c[minute]), ones(c[minute]), ':',
-		tens(c[second]), ones(c[second]))
+	seconds, order := v.secondsSinceMarch(), binary.LittleEndian
+	y, m, d := date(uint32(seconds / 86400))
+	rest := uint32(seconds % 86400)
+	dst = order.AppendUint64(dst, pair(y/100)|pair(y%100)<<16|'-'<<32|pair(m)<<40|'-'<<56)
+	dst = order.AppendUint64(dst, pair(d)|'T'<<16|pair(rest/3600)<<24|':'<<40|pair(rest/60%60)<<48)
+	dst = order.AppendUint16(append(dst, ':'), uint16(pair(rest%60)))
 	if v.Scale > 0 {
 		dst = v.appendFraction(append(dst, '.'), int(v.Scale))
 	}
-	return v.appendOffset(dst, ":")
+	return v.appendOffset(dst, true)
 }
 
 func (v *Value) appendFraction(dst []byte, digits int) []byte {
 	return appendPadded(dst, int64(v.Nanos)/powers[9-digits], digits)
 }
 
-func (v *Value) appendOffset(dst []byte, colon string) []byte {
-	sign, minutes := byte('+'), int(v.Offset)
-	if minutes < 0 {
+func (v *Value) appendOffset(dst []byte, colon bool) []byte {
+	sign, minutes := byte('+'), uint32(v.Offset)
+	if v.Offset < 0 {
 		sign, minutes = '-', -minutes
 	}
-	dst = append(append(dst, sign, tens(minutes/60), ones(minutes/60)), colon...)
-	return append(dst, tens(minutes%60), ones(minutes%60))
+	if dst = binary.LittleEndian.AppendUint16(append(dst, sign), uint16(pair(minutes/60))); colon {
+		dst = append(dst, ':')
+	}
+	return binary.LittleEndian.AppendUint16(dst, uint16(pair(minutes%60)))
 }
 
 // digitsAt reads between least and most digits from text[at:], and returns where they end, or -1.
@@ -170,17 +193,15 @@ func ParseOffset(text []byte) (int16, bool) {
 
 // read reads pairs of digits at the places of the century and of the clock's parts.
 func (c *clock) read(text []byte, places *[1 + clockParts]int) bool {
-	var beyond uint
-	pair := func(at int) int {
-		high, low := uint(text[at]^'0'), uint(text[at+1]^'0')
-		beyond |= (high + 6) | (low + 6)
-		return int(high*10 + low)
-	}
-	for i := range c {
-		c[i] = pair(places[1+i])
-	}
-	c[year] += 100 * pair(places[0])
-	return beyond < 16
+	at := func(i int) uint64 { return uint64(binary.LittleEndian.Uint16(text[places[i]:])) }
+	const each = 0x0001000100010001
+	date := (at(0) | at(1)<<16 | at(2)<<32 | at(3)<<48) ^ 0x3030*each
+	clock := (at(4) | at(5)<<16 | at(6)<<32) ^ 0x3030*each>>16
+	digits := (date|(date+0x0606*each)|clock|(clock+0x0606*each))&(0xf0f0*each) == 0
+	date, clock = (date*10+date>>8)&(0xff*each), (clock*10+clock>>8)&(0xff*each)
+	c[year], c[month], c[day] = int(date&0xff*100+date>>16&0xff), int(date>>32&0xff), int(date>>48)
+	c[hour], c[minute], c[second] = int(clock&0xff), int(clock>>16&0xff), int(clock>>32&0xff)
+	return digits
 }
 
 var isoPairs = [1 + clockParts]int{0, 2, 5, 8, 11, 14, 17}

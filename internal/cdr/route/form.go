@@ -3,6 +3,7 @@ package route
 import (
 	"bytes"
 	"cmp"
+	"encoding/binary"
 	"fmt"
 	"slices"
 	"strings"
@@ -45,7 +46,9 @@ func (c *compiler) layout(setting, text string) *record.Layout {
 func (c *compiler) form() (f form, header []byte, extension string) {
 	names := c.Columns
 	if len(names) == 0 {
-		names = c.schema.Names()[:record.Standard]
+		if names = c.schema.Names()[:record.Standard]; c.merging { // or an incomplete session would pass for a whole one
+			names = append(slices.Clip(names), StateColumn, PartsColumn)
+		}
 	}
 	layout := c.layout("time", c.Time)
 	var columns []column
@@ -91,8 +94,7 @@ func delimited(columns []column, separator byte) form {
 			dst = append(dst, separator)
 		}
 		// Few lines need quotes, and searching a whole one is quicker than searching each value.
-		if line := dst[start:]; bytes.Count(line, one) != len(columns) || len(line) == 1 ||
-			bytes.IndexByte(line, '"') >= 0 || bytes.IndexByte(line, '\n') >= 0 || bytes.IndexByte(line, '\r') >= 0 {
+		if line := dst[start:]; bytes.Count(line, one) != len(columns) || len(line) == 1 || hasQuoteOrBreak(line) {
 			dst = dst[:start]
 			for i := range columns {
 				from := len(dst)
@@ -107,6 +109,23 @@ func delimited(columns []column, separator byte) form {
 		dst[len(dst)-1] = '\n'
 		return dst, nil
 	}
+}
+
+// hasQuoteOrBreak first looks for any byte up to the quote, in one pass. Most lines have none.
+func hasQuoteOrBreak(line []byte) bool {
+	const ones, size = 0x0101010101010101, 32
+	if len(line) >= size {
+		var low uint64
+		for at := 0; at < len(line); at += size {
+			b, order := (*[size]byte)(line[min(at, len(line)-size):]), binary.LittleEndian
+			w, x, y, z := order.Uint64(b[:]), order.Uint64(b[8:]), order.Uint64(b[16:]), order.Uint64(b[24:])
+			low |= (w-'#'*ones)&^w | (x-'#'*ones)&^x | (y-'#'*ones)&^y | (z-'#'*ones)&^z
+		}
+		if low&(0x80*ones) == 0 {
+			return false
+		}
+	}
+	return bytes.IndexByte(line, '"') >= 0 || bytes.IndexByte(line, '\n') >= 0 || bytes.IndexByte(line, '\r') >= 0
 }
 
 // appendShort is append for a text that is likely to be short. One move of a fixed size spares it a call,

@@ -58,7 +58,9 @@ type Route struct {
 	Gzip       bool
 	Dirs       []Dir
 
-	tests     []step.Test
+	tests []step.Test
+	// only, if it has values, says that the first test is for a text to be one of them.
+	only      choice
 	states    []string
 	state     record.Field
 	otherwise bool
@@ -66,29 +68,27 @@ type Route struct {
 	form      form
 }
 
-// A Table is all the routes, with those marked otherwise at the end.
-type Table []*Route
-
-// Compile checks routes, and adds what is wrong with them to p.
-func Compile(specs map[string]Spec, schema *record.Schema, p *yamlfile.Problems) Table {
+// Compile checks routes, and adds what is wrong with them to p. merging says that the rules merge sessions.
+func Compile(specs map[string]Spec, schema *record.Schema, merging bool, p *yamlfile.Problems) *Table {
 	if len(specs) == 0 {
 		p.Add("routes", "name at least one, such as `routes: {billing: {dir: \"{region}\"}}`")
 	}
-	var first, last Table
+	var first, last []*Route
 	for _, name := range slices.Sorted(maps.Keys(specs)) {
-		c := compiler{Spec: specs[name], schema: schema, problems: p, path: "routes." + name}
+		c := compiler{Spec: specs[name], schema: schema, merging: merging, problems: p, path: "routes." + name}
 		if r := c.route(name); r.otherwise {
 			last = append(last, r)
 		} else {
 			first = append(first, r)
 		}
 	}
-	return append(first, last...)
+	return newTable(append(first, last...))
 }
 
 type compiler struct {
 	Spec
 	schema   *record.Schema
+	merging  bool
 	problems *yamlfile.Problems
 	path     string
 }
@@ -110,6 +110,11 @@ func (c *compiler) route(name string) *Route {
 	r := &Route{
 		Name: name, MaxRecords: int64(c.MaxRecords), Gzip: c.Gzip, otherwise: c.Otherwise,
 		states: c.Merge, state: record.Field(c.schema.Len()), tests: Tests(c.When, c.schema, c.problems, c.path+".when"),
+	}
+	if len(c.When) > 0 {
+		if f, known := c.schema.Field(c.When[0].Field); known && c.schema.Kind(f) == record.Text {
+			r.only = choice{f, c.When[0].Is}
+		}
 	}
 	for _, state := range c.Merge {
 		if state != Complete && state != Incomplete && state != Late {
@@ -164,36 +169,6 @@ func (r *Refusal) Error() string {
 		return r.Fault
 	}
 	return r.Fault + ": " + r.Cause.Error()
-}
-
-var errNoRoute = &Refusal{Fault: "no route takes it"}
-
-// Each calls use with the index of each route that takes a record. An error of its own is a Refusal.
-func (t Table) Each(rec record.Record, use func(route int) error) error {
-	taken, fallback := false, false
-	for i, r := range t {
-		if r.otherwise && taken && !fallback {
-			break
-		}
-		if len(r.states) > 0 && !slices.Contains(r.states, string(at(rec, r.state).Text)) {
-			continue
-		}
-		ok, err := Passes(r.tests, rec)
-		if err != nil {
-			return &Refusal{Fault: "the condition of route " + r.Name + " failed", Cause: err}
-		}
-		if !ok {
-			continue
-		}
-		taken, fallback = true, r.otherwise
-		if err := use(i); err != nil {
-			return err
-		}
-	}
-	if !taken {
-		return errNoRoute
-	}
-	return nil
 }
 
 var nothing record.Value

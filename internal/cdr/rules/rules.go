@@ -4,8 +4,8 @@ package rules
 import (
 	"errors"
 	"fmt"
+	"io"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"time"
@@ -53,7 +53,7 @@ type Set struct {
 	// Version is a checksum of the rules and of their tables.
 	Version string
 	Formats *format.Set
-	Routes  route.Table
+	Routes  *route.Table
 	Merge   *merge.Rules
 	Window  time.Duration
 	Highest int64
@@ -104,17 +104,9 @@ func (s *Spec) Files(given map[string]string) (map[string]string, error) {
 	return files, nil
 }
 
-// ReadFiles reads the files that Files returned.
-func ReadFiles(files map[string]string) (map[string][]byte, error) {
-	contents := map[string][]byte{}
-	for name, file := range files {
-		content, err := os.ReadFile(file)
-		if err != nil {
-			return nil, Error{fmt.Errorf("read table %s: %w; put it there, or name it with --table %s=FILE", name, err, name)}
-		}
-		contents[name] = content
-	}
-	return contents, nil
+// Unreadable is the error of a table whose file cannot be read.
+func Unreadable(name string, err error) error {
+	return Error{fmt.Errorf("read table %s: %w; put it there, or name it with --table %s=FILE", name, err, name)}
 }
 
 // A Loaded table has a checksum of its rows.
@@ -124,12 +116,12 @@ type Loaded struct {
 }
 
 // Load reads a table from the content of its file.
-func (s *Spec) Load(name string, content []byte) (Loaded, error) {
+func (s *Spec) Load(name string, content *io.SectionReader) (Loaded, error) {
 	t, err := table.Parse(content, s.Tables[name])
 	if err != nil {
 		return Loaded{}, Error{fmt.Errorf("table %s: %w", name, err)}
 	}
-	return Loaded{t, xxh3.Hash(content)}, nil
+	return Loaded{t, t.Sum()}, nil
 }
 
 // Compile checks the rules against their tables, all of which must be given.
@@ -148,7 +140,7 @@ func (s *Spec) Compile(loaded map[string]Loaded) (*Set, error) {
 	if set.Formats, err = format.Compile(s.Formats, tables); err != nil {
 		addProblems(p, err)
 	} else {
-		set.Routes = route.Compile(s.Routes, set.Formats.Schema(), p)
+		set.Routes = route.Compile(s.Routes, set.Formats.Schema(), len(s.Merge) > 0, p)
 		set.Merge = merge.Compile(s.Merge, set.Formats.Schema(), p)
 	}
 	if err := p.Err(); err != nil {

@@ -3,6 +3,7 @@ package rules
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"regexp"
 	"strings"
@@ -16,7 +17,8 @@ func compile(text string) (*Set, error) {
 	if err != nil {
 		return nil, err
 	}
-	prefixes, err := spec.Load("prefixes", []byte("prefix,province,city\n1380013,beijing,beijing\n"))
+	rows := strings.NewReader("prefix,province,city\n1380013,beijing,beijing\n")
+	prefixes, err := spec.Load("prefixes", io.NewSectionReader(rows, 0, rows.Size()))
 	if err != nil {
 		return nil, err
 	}

@@ -17,10 +17,14 @@ import (
 type Plan struct {
 	Fields map[string]Field
 	// Drop lists conditions, of which any one filters a record out.
-	Drop    []Condition
-	Zone    string
-	Numbers *Numbers
-	Tables  map[string]*table.Table
+	Drop []Condition
+	// Totalled lists the fields that even a dropped record must have.
+	Totalled []string
+	Zone     string
+	// RepeatedTime is reject, the default, or first.
+	RepeatedTime string
+	Numbers      *Numbers
+	Tables       map[string]*table.Table
 	// Path returns the path of a field's setting, for errors, and Root is that of the format.
 	Path func(field string) string
 	Root string
@@ -70,7 +74,16 @@ func Compile(plan Plan, schema *record.Schema) (*Program, error) {
 			return nil, Problemf(plan.Root+".zone", "%v", err)
 		}
 	}
+	if plan.RepeatedTime != "" && plan.RepeatedTime != "reject" && plan.RepeatedTime != "first" {
+		return nil, Problemf(plan.Root+".repeated_time", "must be reject or first")
+	}
 	var errs []error
+	for _, name := range plan.Totalled {
+		if _, listed := plan.Fields[name]; listed || name == "volume" {
+			_, err := c.need(name)
+			errs = append(errs, err)
+		}
+	}
 	// Filters come first, so that a record that is dropped need not be valid.
 	for _, condition := range plan.Drop {
 		test, err := condition.compile(c.need)

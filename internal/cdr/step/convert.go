@@ -148,7 +148,11 @@ func (c *compiler) placer(d *draft) (placer, error) {
 			return nil, nil
 		}
 		z, err := findZone(name)
-		return func(_ *State, v *record.Value, instant bool) error { return z.place(v, instant) }, err
+		if err != nil {
+			return nil, err
+		}
+		z.takesFirst = c.RepeatedTime == "first"
+		return func(_ *State, v *record.Value, instant bool) error { return z.place(v, instant) }, nil
 	}
 	if d.Zone != "" {
 		return nil, errors.New("takes zone or zone_field, not both")

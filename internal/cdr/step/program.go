@@ -21,8 +21,10 @@ type Program struct {
 	// a field after those that it is made from.
 	once, each []op
 	lookups    int
-	// search, if set, is the first look-up, and early the number of ops in each that come before it.
-	search func(*State)
+	// search, if set, is the table of the first look-up, by is its key, and early the number of ops in
+	// each that come before it.
+	search *table.Table
+	by     record.Field
 	early  int
 }
 
@@ -95,11 +97,19 @@ func (p *Program) Begin(s *State, position int64) (dropped bool, err error) {
 	return s.run(p.each[:p.early])
 }
 
-// Search looks the record up in the first table. That is mostly a wait for memory, and the waits overlap
-// if several records are searched for one straight after another.
-func (p *Program) Search(s *State) {
-	if p.search != nil {
-		p.search(s)
+// Search looks up to table.Together records up in the first table, which is quicker than one by one.
+func (p *Program) Search(states []*State) {
+	if p.search == nil {
+		return
+	}
+	var keys [table.Together][]byte
+	var rows [table.Together]table.Row
+	for i, s := range states {
+		keys[i] = s.text(&s.Record[p.by])
+	}
+	p.search.FindAll(keys[:len(states)], rows[:len(states)])
+	for i, s := range states {
+		s.rows[0] = rows[i]
 	}
 }
 

@@ -182,9 +182,8 @@ func (c *compiler) fromTable(d *draft) error {
 		c.lookups[search{name, d.By}] = slot
 		c.program.lookups++
 	}
-	find := func(s *State) { s.rows[slot] = t.Find(s.text(&s.Record[key.field])) }
 	if c.program.search == nil {
-		c.program.search, c.program.early, found = find, len(c.program.each), true
+		c.program.search, c.program.by, c.program.early, found = t, key.field, len(c.program.each), true
 	}
 	var noRow error
 	if d.Required && d.Default == "" {
@@ -192,7 +191,7 @@ func (c *compiler) fromTable(d *draft) error {
 	}
 	d.op.source = func(s *State, v *record.Value) error {
 		if !found {
-			find(s)
+			s.rows[slot] = t.Find(s.text(&s.Record[key.field]))
 		}
 		if s.rows[slot] == 0 {
 			v.SetText(nil)

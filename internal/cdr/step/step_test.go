@@ -18,16 +18,17 @@ import (
 // the input is a number, counting its parts between | from 1.
 func run(settings, input string) string {
 	var spec struct {
-		Fields  map[string]step.Field `yaml:"fields"`
-		Drop    []step.Condition      `yaml:"drop"`
-		Zone    string                `yaml:"zone"`
-		Numbers *step.Numbers         `yaml:"numbers"`
+		Fields       map[string]step.Field `yaml:"fields"`
+		Drop         []step.Condition      `yaml:"drop"`
+		Zone         string                `yaml:"zone"`
+		Numbers      *step.Numbers         `yaml:"numbers"`
+		RepeatedTime string                `yaml:"repeated_time"`
 	}
 	if err := yamlfile.Decode("", []byte("{"+settings+"}"), nil, &spec).Err(); err != nil {
 		return err.Error()
 	}
 	schema := record.NewSchema()
-	p, err := step.Compile(step.Plan{Fields: spec.Fields, Drop: spec.Drop, Zone: spec.Zone, Numbers: spec.Numbers, Path: func(f string) string { return f }}, schema)
+	p, err := step.Compile(step.Plan{Fields: spec.Fields, Drop: spec.Drop, Zone: spec.Zone, RepeatedTime: spec.RepeatedTime, Numbers: spec.Numbers, Path: func(f string) string { return f }}, schema)
 	if err != nil {
 		return "mistake: " + err.Error()
 	}
@@ -43,7 +44,7 @@ func run(settings, input string) string {
 	}
 	dropped, err := p.Begin(&s, 1)
 	if !dropped && err == nil {
-		p.Search(&s)
+		p.Search([]*step.State{&s})
 		dropped, err = p.Finish(&s)
 	}
 	switch x, ok := schema.Field("x"); {
@@ -112,7 +113,7 @@ func TestTelephoneNumbers(t *testing.T) {
 func TestTimes(t *testing.T) {
 	check(t, x("from: 1, as: time"), "2024-03-01T08:15:00.250-03:30", "2024-03-01T08:15:00.250-03:30", "2024-03-01 08:15:00Z", "2024-03-01T08:15:00+00:00",
 		"2024-03-01 08:15:00", `x "2024-03-01 08:15:00" has no UTC offset…`, "01/03/2024", `x "01/03/2024" is not a time such as…`)
-	check(t, "zone: America/New_York, "+x("from: 1, time: [yyyyMMddHHmmss, d MMM yy H:mm, unix]"),
+	check(t, "zone: America/New_York, repeated_time: first, "+x("from: 1, time: [yyyyMMddHHmmss, d MMM yy H:mm, unix]"),
 		"20240701120000", "2024-07-01T12:00:00-04:00", "1 JAN 24 9:05", "2024-01-01T09:05:00-05:00", "1709252100.0", "2024-02-29T19:15:00-05:00", "1709252100.5", "2024-02-29T19:15:00.5-05:00",
 		"20241103013000", "2024-11-03T01:30:00-04:00", "20241103020000", "2024-11-03T02:00:00-05:00", "21500701120000", "2150-07-01T12:00:00-04:00",
 		"20240310023000", `x "20240310023000" was skipped…`, "20230229120000", `x "20230229120000" is not a date and time that exists`)
@@ -150,7 +151,10 @@ func TestCalc(t *testing.T) {
 
 func TestNoCallGainsAnHourWhenTheClocksGoBack(t *testing.T) {
 	const day = "2024-10-27 " // The hour from 02:00 occurs twice.
-	check(t, "zone: Europe/Berlin, fields: {a: {from: 1, as: time}, b: {from: 2, as: time}, x: {calc: b - a}}",
+	check(t, "zone: Europe/Berlin, "+x("from: 1, as: time"),
+		day+"01:59:59", "2024-10-27T01:59:59+02:00", day+"03:00:00", "2024-10-27T03:00:00+01:00", day+"02:30:00+01:00", "2024-10-27T02:30:00+01:00",
+		day+"02:00:00", `x "2024-10-27 02:00:00" occurred twice…`, day+"02:59:59", `x "2024-10-27 02:59:59" occurred twice…`)
+	check(t, "zone: Europe/Berlin, repeated_time: first, fields: {a: {from: 1, as: time}, b: {from: 2, as: time}, x: {calc: b - a}}",
 		day+"02:59:00|"+day+"03:01:00", "120", day+"02:59:00|"+day+"02:01:00", "120", day+"02:10:00|"+day+"02:12:00", "120",
 		day+"01:59:00|"+day+"02:01:00", "120", day+"01:59:00|"+day+"03:01:00", "7320", day+"02:59:00+02:00|"+day+"03:01:00", "3720",
 		"2024-03-31 01:59:00|2024-03-31 03:01:00", "120")

@@ -17,6 +17,8 @@ type zone struct {
 	// at every call.
 	starts  []int64
 	offsets []int16
+	// takesFirst says that a reading which the clocks showed twice is taken as the first.
+	takesFirst bool
 }
 
 // listedUntil is the end of the years whose offsets a zone lists: 2100.
@@ -64,9 +66,12 @@ func (z *zone) offsetAt(instant int64) int16 {
 	return z.offsets[i]
 }
 
-var errSkipped = errors.New("was skipped when the clocks went forward; check the zone")
+var (
+	errSkipped  = errors.New("was skipped when the clocks went forward; check the zone")
+	errRepeated = errors.New("occurred twice when the clocks went back; have the element write UTC, or give the format `repeated_time: first`")
+)
 
-// place puts a time into the zone. A reading that the clocks showed twice is taken as the first.
+// place puts a time into the zone.
 func (z *zone) place(v *record.Value, instant bool) error {
 	if instant {
 		v.Offset = z.offsetAt(v.Int)
@@ -82,7 +87,9 @@ func (z *zone) place(v *record.Value, instant bool) error {
 		if at := v.Int - int64(offset)*60; z.offsetAt(at) == offset {
 			after := z.offsetAt(v.Int + day)
 			if again := v.Int - int64(after)*60; again > at && z.offsetAt(again) == after {
-				v.Again = int32(again - at)
+				if v.Again = int32(again - at); !z.takesFirst {
+					return errRepeated
+				}
 			}
 			v.Int, v.Offset = at, offset
 			return v.CheckTime()

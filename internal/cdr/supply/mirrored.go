@@ -173,7 +173,7 @@ func (s *Source) loadView(ctx context.Context) error {
 	})
 	if err == nil && sum != s.viewSum {
 		s.viewSum = sum
-		s.adopt("view "+s.View, "view "+s.View, compose(rows), nil)
+		s.adopt("view "+s.View, parse("view "+s.View, compose(rows), nil))
 	}
 	return err
 }

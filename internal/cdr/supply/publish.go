@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -45,6 +46,14 @@ type bundle struct {
 	Tables map[string][]byte `json:"tables"`
 }
 
+func (b bundle) parse(file string) parsed {
+	contents := map[string]*io.SectionReader{}
+	for name, content := range b.Tables {
+		contents[name] = inMemory(content)
+	}
+	return parse(file, b.Rules, contents)
+}
+
 func checksum(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }
 
 func (s *Source) key() string { return view.Reserved + "cdr:" + s.Product + ":rules" }
@@ -75,11 +84,13 @@ func (s *Source) Publish(ctx context.Context) (Publication, error) {
 	if err != nil {
 		return Publication{}, err
 	}
-	b := bundle{Rules: text}
-	if b.Tables, err = rules.ReadFiles(files); err != nil {
-		return Publication{}, err
+	b := bundle{Rules: text, Tables: map[string][]byte{}}
+	for name, file := range files {
+		if b.Tables[name], err = os.ReadFile(file); err != nil {
+			return Publication{}, rules.Unreadable(name, err)
+		}
 	}
-	s.adopt("", s.File, b.Rules, b.Tables)
+	s.adopt("", b.parse(s.File))
 	if _, err := s.compile(ctx); err != nil {
 		return Publication{}, err
 	}
@@ -226,7 +237,7 @@ func (s *Source) loadPublished(ctx context.Context) error {
 	}
 	switch {
 	case shelved == 0 && p.Number == 0 && gridErr == nil:
-		return rules.Error{Err: errors.New("no rules have been published; run `siding cdr publish FILE`, or set cdr.rules")}
+		return rules.Error{Err: errors.New("no rules have been published; name a rules file with -c RULES.yaml or as cdr.rules, or run `siding cdr publish RULES.yaml`")}
 	case shelved == 0 || p.Number > shelved:
 		return cmp.Or(gridErr, fmt.Errorf("version %d of the rules is incomplete in the grid; run `siding cdr publish` again", p.Number))
 	case gridErr != nil && s.stamp == stampOfVersion(shelved):
@@ -266,7 +277,7 @@ func (s *Source) adoptBundle(p Publication, data []byte) {
 	var b bundle
 	if stamp := stampOfVersion(p.Number); stamp != s.stamp {
 		if s.fault = json.Unmarshal(data, &b); s.fault == nil {
-			s.adopt(stamp, stamp, b.Rules, b.Tables)
+			s.adopt(stamp, b.parse(stamp))
 		}
 	}
 }

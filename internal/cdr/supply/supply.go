@@ -3,10 +3,12 @@
 package supply
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"os"
 	"slices"
@@ -46,13 +48,29 @@ type Source struct {
 	// stamp identifies the state of the files or the publication that spec and tables were made from, or
 	// that they could not be made from because of fault. moving is the files' state at the last look.
 	stamp, moving string
-	spec          *rules.Spec
-	tables        map[string]rules.Loaded
-	fromFile      map[string]bool
-	fault         error
+	parsed
+	fromFile map[string]bool
 	// set is the last whole version. It is out of date if changed is set.
 	set     *rules.Set
 	changed bool
+}
+
+// parsed is rules and their tables, or why they cannot be used.
+type parsed struct {
+	spec   *rules.Spec
+	tables map[string]rules.Loaded
+	fault  error
+}
+
+func parse(file string, text []byte, contents map[string]*io.SectionReader) (p parsed) {
+	p.tables = map[string]rules.Loaded{}
+	p.spec, p.fault = rules.Parse(file, text)
+	for name, content := range contents {
+		if p.fault == nil {
+			p.tables[name], p.fault = p.spec.Load(name, content)
+		}
+	}
+	return p
 }
 
 // New returns a source that has loaded nothing yet.
@@ -67,7 +85,7 @@ func (s *Source) Close() {
 
 func (s *Source) connect(ctx context.Context) (err error) {
 	if s.Connect == nil {
-		return rules.Error{Err: errors.New("these rules need the grid; name them as cdr.rules in a siding.yaml, or give each table with --table NAME=FILE")}
+		return rules.Error{Err: errors.New("these rules need the grid; name them as cdr.rules in a siding.yaml that has `views` or `grid`, or give each table with --table NAME=FILE")}
 	}
 	if s.client == nil {
 		if s.client, err = s.Connect(ctx); err == nil {
@@ -118,15 +136,12 @@ func (s *Source) compile(ctx context.Context) (*rules.Set, error) {
 	return s.set, nil
 }
 
-// adopt makes rules and the contents of their tables' files the ones to compile.
-func (s *Source) adopt(stamp, file string, text []byte, contents map[string][]byte) {
-	s.stamp, s.changed, s.tables, s.fromFile = stamp, true, map[string]rules.Loaded{}, map[string]bool{}
+// adopt makes rules and the tables from their files the ones to compile.
+func (s *Source) adopt(stamp string, p parsed) {
+	s.stamp, s.parsed, s.changed, s.fromFile = stamp, p, true, map[string]bool{}
 	clear(s.scans)
-	s.spec, s.fault = rules.Parse(file, text)
-	for name, content := range contents {
-		if s.fromFile[name] = true; s.fault == nil {
-			s.tables[name], s.fault = s.spec.Load(name, content)
-		}
+	for name := range p.tables {
+		s.fromFile[name] = true
 	}
 }
 
@@ -141,15 +156,36 @@ func (s *Source) loadFiles() error {
 	if s.moving = stamp; stamp == s.stamp || !still {
 		return nil
 	}
-	contents, err := rules.ReadFiles(files)
-	if err != nil {
-		return err
+	contents := map[string]*io.SectionReader{}
+	for name, path := range files {
+		file, err := os.Open(path)
+		if err == nil {
+			defer file.Close()
+			contents[name], err = contentOf(file)
+		}
+		if err != nil {
+			return rules.Unreadable(name, err)
+		}
 	}
+	p := parse(s.File, text, contents)
 	if after, _ := stampOf(s.File, files); writing || after != stamp {
 		return fmt.Errorf("%s or one of its tables is still being written", s.File)
 	}
-	s.adopt(stamp, s.File, text, contents)
+	s.adopt(stamp, p)
 	return nil
+}
+
+// contentOf leaves a plain file on disk, and reads anything else, such as a pipe.
+func contentOf(file *os.File) (*io.SectionReader, error) {
+	if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
+		return io.NewSectionReader(file, 0, info.Size()), nil
+	}
+	content, err := io.ReadAll(file)
+	return inMemory(content), err
+}
+
+func inMemory(content []byte) *io.SectionReader {
+	return io.NewSectionReader(bytes.NewReader(content), 0, int64(len(content)))
 }
 
 func listFiles(file string, given map[string]string) (text []byte, files map[string]string, err error) {

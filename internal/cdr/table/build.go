@@ -6,8 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math/bits"
 	"regexp"
 	"slices"
+
+	"github.com/zeebo/xxh3"
 
 	"github.com/sidingdb/siding/internal/cdr/record"
 	"github.com/sidingdb/siding/internal/cdr/text"
@@ -167,35 +170,51 @@ func (b *Builder) Table() (*Table, error) {
 	if len(b.distinct) == 0 {
 		return nil, errors.New("the table has no rows")
 	}
-	home, errHome := t.home.build(&b.home)
-	abroad, errAbroad := t.abroad.build(&b.abroad)
+	sums := make([]uint64, 1+len(b.distinct))
+	for cells, row := range b.distinct {
+		sums[row] = xxh3.HashString(cells)
+	}
+	home, errHome := t.home.build(&b.home, sums)
+	abroad, errAbroad := t.abroad.build(&b.abroad, sums)
 	if err := errors.Join(errHome, errAbroad); err != nil {
 		return nil, err
 	}
-	t.size = home + abroad
+	t.size, t.sum = home.size+abroad.size, xxh3.HashString(fmt.Sprint(t.columns, home.sum, abroad.sum))
 	return t, nil
 }
 
-func (x *index) build(from *entries) (size int, err error) {
+// A tally counts keys, and adds up a hash of each with its row.
+type tally struct {
+	size int
+	sum  uint64
+}
+
+func (t *tally) add(key, row uint64) {
+	high, low := bits.Mul64(key^row, 0x9e3779b97f4a7c15)
+	t.size, t.sum = t.size+1, t.sum+(high^low)
+}
+
+// build takes the hash of each row in sums.
+func (x *index) build(from *entries, sums []uint64) (all tally, err error) {
 	lengths := map[int]bool{}
 	for length, list := range from.numbers {
 		if list.size > 0 {
-			n, err := x.numbers[length].build(list, length)
-			if err != nil {
-				return 0, err
+			if err := x.numbers[length].build(list, length, sums, &all); err != nil {
+				return all, err
 			}
-			size, lengths[length] = size+n, true
+			lengths[length] = true
 		}
 	}
-	for key := range from.texts {
+	for key, row := range from.texts {
 		lengths[len(key)] = true
+		all.add(xxh3.HashString(key), sums[row])
 	}
 	x.texts, x.lengths = from.texts, slices.Sorted(maps.Keys(lengths))
 	slices.Reverse(x.lengths)
-	return size + len(x.texts), nil
+	return all, nil
 }
 
-func (keys *numbers) build(from list, length int) (size int, err error) {
+func (keys *numbers) build(from list, length int, sums []uint64, all *tally) error {
 	// An array of this size takes at most about four times the memory of a map.
 	if span := from.last - from.first + 1; span <= 1024+24*int64(from.size) {
 		keys.first, keys.low = from.first, make([]uint16, span)
@@ -206,11 +225,11 @@ func (keys *numbers) build(from list, length int) (size int, err error) {
 		for _, e := range chunk {
 			if old := keys.get(e.key); old == 0 {
 				keys.set(e.key, e.row)
-				size++
+				all.add(uint64(e.key)^uint64(length)<<59, sums[e.row])
 			} else if old != e.row {
-				return 0, conflict(fmt.Sprintf("%0*d", length, e.key))
+				return conflict(fmt.Sprintf("%0*d", length, e.key))
 			}
 		}
 	}
-	return size, nil
+	return nil
 }

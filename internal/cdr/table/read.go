@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/zeebo/xxh3"
+
 	"github.com/sidingdb/siding/internal/cdr/text"
 )
 
@@ -30,7 +32,7 @@ func Read(r io.Reader, spec Spec) (*Table, error) {
 	if err := stream.Prepare(&encoding, maxRow, maxSize); err != nil {
 		return nil, err
 	}
-	file := reader{spec: spec, dialect: dialect, seen: map[string]Row{}}
+	file := reader{spec: spec, dialect: dialect}
 	if !stream.Converted {
 		file.converter = encoding.Converter()
 	}
@@ -63,14 +65,38 @@ type reader struct {
 
 	// seen holds rows by the text that follows a first column of keys in digits. Most lines of a prefix
 	// table repeat one, and need be neither checked nor split.
-	seen map[string]Row
+	seen seenRows
 
 	row    text.Row
 	cells  [][]byte
 	buffer []byte
 }
 
-const maxSeen = 1 << 16
+// seenRows finds rows by a 128-bit hash, in a third of the time of a map of texts.
+type seenRows struct {
+	slots []seenRow
+	count int
+}
+
+type seenRow struct {
+	hash xxh3.Uint128
+	row  Row
+}
+
+// maxSeen is several times the cities and carriers of a large country. It fills half of the slots.
+const maxSeen = 1 << 12
+
+// slot returns the one that has a hash, or the free one that is for it.
+func (s *seenRows) slot(hash xxh3.Uint128) *seenRow {
+	if s.slots == nil {
+		s.slots = make([]seenRow, 2*maxSeen)
+	}
+	for i := hash.Lo; ; i++ {
+		if slot := &s.slots[i%(2*maxSeen)]; slot.hash == hash || slot.row == 0 {
+			return slot
+		}
+	}
+}
 
 func (r *reader) line(data []byte) error {
 	digits := 0
@@ -78,8 +104,10 @@ func (r *reader) line(data []byte) error {
 		digits++
 	}
 	key, rest := data[:digits], data[digits:]
-	if row := r.seen[string(rest)]; row != 0 {
-		return r.builder.addKey(key, row)
+	hash := xxh3.Hash128(rest)
+	seen := r.seen.slot(hash)
+	if seen.row != 0 {
+		return r.builder.addKey(key, seen.row)
 	}
 	if bytes.ContainsAny(rest, r.refused) {
 		return errNotPlain
@@ -103,8 +131,9 @@ func (r *reader) line(data []byte) error {
 	if err := r.builder.Add(r.cells); err != nil {
 		return err
 	}
-	if r.builder.table.key == 0 && bytes.Equal(r.cells[0], key) && len(r.seen) < maxSeen {
-		r.seen[string(rest)] = r.builder.last
+	if r.builder.table.key == 0 && bytes.Equal(r.cells[0], key) && r.seen.count < maxSeen {
+		*seen = seenRow{hash, r.builder.last}
+		r.seen.count++
 	}
 	return nil
 }

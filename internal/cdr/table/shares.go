@@ -1,8 +1,10 @@
 package table
 
 import (
+	"bufio"
 	"bytes"
 	"errors"
+	"io"
 	"runtime"
 	"slices"
 
@@ -19,66 +21,72 @@ const (
 
 var errNotPlain = errors.New("the line needs the scanner")
 
-// Parse is Read for a file that is in memory. It shares a large table of numbers between the processors,
-// since a single pass over one file of records takes no longer than reading its prefixes.
-func Parse(content []byte, spec Spec) (*Table, error) {
-	if t := parseShares(content, spec, min(max(runtime.GOMAXPROCS(0), 2), len(content)/shareSize, maxShares)); t != nil {
+// Parse is Read for a file that can be read in any order. It shares a large table of numbers between the
+// processors, since a single pass over one file of records takes no longer than reading its prefixes.
+func Parse(content *io.SectionReader, spec Spec) (*Table, error) {
+	if t := parseShares(content, spec, min(int64(max(runtime.GOMAXPROCS(0), 2)), content.Size()/shareSize, maxShares)); t != nil {
 		return t, nil
 	}
-	return Read(bytes.NewReader(content), spec)
+	return Read(content, spec)
 }
 
 // parseShares returns nil unless the file is a plain header and then lines that start with a digit, with no
-// quote, no CR and no fault. All else, and every message, is left to Read.
-func parseShares(content []byte, spec Spec, count int) *Table {
-	header, body, _ := bytes.Cut(content, []byte("\n"))
+// quote and no fault. All else, and every message, is left to Read.
+func parseShares(content *io.SectionReader, spec Spec, count int64) *Table {
+	size := content.Size()
+	header, err := bufio.NewReader(io.NewSectionReader(content, 0, size)).ReadSlice('\n')
+	header = bytes.TrimPrefix(withoutBreak(header), []byte("\ufeff"))
 	unusual := func(r rune) bool { return r > '~' || r < ' ' && r != '\t' || r == '"' }
-	if count < 2 || len(content) > maxSize || spec.Encoding != "" || spec.Check() != nil || bytes.ContainsFunc(header, unusual) {
+	if err != nil || count < 2 || size > maxSize || spec.Encoding != "" || spec.Check() != nil || bytes.ContainsFunc(header, unusual) {
 		return nil
 	}
-	encoding, _ := text.FindEncoding("")
 	dialect, _ := text.NewDialect(spec.Separator, "", "")
-	readers := make([]reader, count)
+	builders := make([]*Builder, count)
 	var shares errgroup.Group
-	for i := range readers {
-		end := len(body) / (count - i)
-		rest, _, _ := bytes.Cut(body[end:], []byte("\n"))
-		share := body[:min(end+len(rest)+1, len(body))]
-		body = body[len(share):]
+	for i := range count {
+		from, to := size*i/count, size*(i+1)/count
 		shares.Go(func() error {
-			r := reader{spec: spec, dialect: dialect, converter: encoding.Converter(), seen: map[string]Row{}}
-			err := r.share(header, share)
-			readers[i] = r
+			r := reader{spec: spec, dialect: dialect}
+			err := r.share(header, io.NewSectionReader(content, from, size-from), to-from)
+			builders[i] = r.builder
 			return err
 		})
 	}
 	if shares.Wait() != nil {
 		return nil
 	}
-	for i := 1; i < count; i++ {
-		readers[0].builder.absorb(readers[i].builder)
+	for _, other := range builders[1:] {
+		builders[0].absorb(other)
 	}
-	t, _ := readers[0].builder.Table()
+	t, _ := builders[0].Table()
 	return t
 }
 
-func (r *reader) share(header, lines []byte) error {
+func withoutBreak(line []byte) []byte {
+	for len(line) > 0 && (line[len(line)-1] == '\n' || line[len(line)-1] == '\r') {
+		line = line[:len(line)-1]
+	}
+	return line
+}
+
+// share reads the lines that follow the line breaks in the first so many bytes.
+func (r *reader) share(header []byte, from io.Reader, size int64) error {
 	if err := r.line(header); err != nil || r.builder == nil {
 		return errNotPlain
 	}
 	r.refused = "\"\r\x00\x1a"
-	for len(lines) > 0 {
-		end := bytes.IndexByte(lines, '\n')
-		if end < 0 {
-			end = len(lines)
+	lines := bufio.NewReaderSize(from, maxRow)
+	line, err := lines.ReadSlice('\n')
+	for size -= int64(len(line)); size >= 0 && err == nil; size -= int64(len(line)) {
+		if line, err = lines.ReadSlice('\n'); len(line) == 0 {
+			break
 		}
-		if lines[0]-'0' > 9 || end >= maxRow {
+		if line[0]-'0' > 9 || r.line(withoutBreak(line)) != nil {
 			return errNotPlain
 		}
-		if err := r.line(lines[:end]); err != nil {
-			return err
-		}
-		lines = lines[min(end+1, len(lines)):]
+	}
+	if err != nil && !errors.Is(err, io.EOF) {
+		return err
 	}
 	if r.builder.home.texts != nil || r.builder.abroad.texts != nil || slices.ContainsFunc(r.builder.abroad.numbers[:], func(l list) bool { return l.size > 0 }) {
 		return errNotPlain

@@ -32,6 +32,7 @@ type Table struct {
 	prefix  bool
 	country string
 	size    int
+	sum     uint64
 
 	// cells holds each distinct row once, without its key: a prefix table has a few hundred, which then
 	// fit in the processor's cache. Cell i is cells[bounds[i]:bounds[i+1]].
@@ -46,6 +47,9 @@ type Row uint32
 
 // Len returns the number of keys.
 func (t *Table) Len() int { return t.size }
+
+// Sum returns a checksum of the table's names and rows, in whatever order and form they were saved.
+func (t *Table) Sum() uint64 { return t.sum }
 
 // HoldsNumbers reports whether the table is to be searched by normalized telephone numbers.
 func (t *Table) HoldsNumbers() bool { return t.country != "" }
@@ -78,6 +82,40 @@ func (t *Table) Find(value []byte) Row {
 		}
 	}
 	return t.abroad.find(value[1:], t.prefix)
+}
+
+// Together is the most values that FindAll takes.
+const Together = 16
+
+// FindAll is Find for several values. Finding a prefix is mostly a wait for memory, and the waits overlap
+// if the loads come straight after one another.
+func (t *Table) FindAll(values [][]byte, rows []Row) {
+	clear(rows)
+	if t.prefix && len(t.home.lengths) > 0 && t.home.lengths[0] <= maxDigits {
+		t.findLongest(values, rows)
+	}
+	for i, value := range values {
+		if rows[i] == 0 {
+			rows[i] = t.Find(value)
+		}
+	}
+}
+
+// findLongest finds the values that start with one of the longest national prefixes, as most do.
+func (t *Table) findLongest(values [][]byte, rows []Row) {
+	length, skip := t.home.lengths[0], len(t.country)+1
+	var keys [Together]int64
+	for i, value := range values {
+		if keys[i] = -1; len(value) >= skip+length && value[0] == '+' && string(value[1:skip]) == t.country {
+			if n, ok := record.Digits(value[skip : skip+length]); ok {
+				keys[i] = n
+			}
+		}
+	}
+	longest := &t.home.numbers[length]
+	for i := range rows {
+		rows[i] = longest.get(keys[i])
+	}
 }
 
 // maxDigits is the length of the longest key that is held as a number.

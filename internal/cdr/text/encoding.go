@@ -61,6 +61,18 @@ func (e Encoding) Open(r io.Reader, first []byte) (stream io.Reader, converted b
 	return r, false
 }
 
+// EndsLine reports whether a file's last bytes are a line break, in this encoding or in one that a byte
+// order mark may name.
+func (e Encoding) EndsLine(last []byte) bool {
+	if e.whole {
+		if lineBreak, _ := e.codec.NewEncoder().Bytes([]byte("\n")); bytes.HasSuffix(last, lineBreak) {
+			return true
+		}
+	}
+	last = bytes.TrimSuffix(last, []byte{0})
+	return len(last) > 0 && bytes.ContainsAny(last[len(last)-1:], "\r\n\x1a")
+}
+
 // A Converter turns records into UTF-8. It is for one goroutine.
 type Converter struct {
 	name    string

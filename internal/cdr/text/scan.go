@@ -45,9 +45,6 @@ func NewScanner(source *bufio.Reader, d *Dialect, limit int) *Scanner {
 	return &Scanner{source: source, dialect: d, limit: limit}
 }
 
-// Lines returns the number of lines that have been read.
-func (s *Scanner) Lines() int64 { return s.lines }
-
 func (s *Scanner) fill() error {
 	_, _ = s.source.Discard(s.taken) // These bytes are in the buffer.
 	var err error

@@ -129,43 +129,60 @@ func (d *Dialect) special(data []byte) bool {
 	return d.Quote != 0 && bytes.IndexByte(data, d.Quote) >= 0 || d.Escape != 0 && bytes.IndexByte(data, d.Escape) >= 0
 }
 
+// Plain reports whether the records in some data can be cut at each separator, which is one byte.
+func (d *Dialect) Plain(data []byte) bool { return len(d.Separator) == 1 && !d.special(data) }
+
 // Split cuts a record into cells.
 func (r *Row) Split(d *Dialect, data []byte) error {
-	r.data = data
-	if r.plain = len(d.Separator) == 1 && !d.special(data); r.plain {
-		r.splitPlain(d.Separator[0])
+	if d.Plain(data) {
+		r.SplitPlain(d, data)
 		return nil
 	}
+	r.data, r.plain = data, false
 	return r.splitQuoted(d)
 }
 
-// splitPlain looks at eight bytes at a time: cells are too short for a call to IndexByte each to pay.
-func (r *Row) splitPlain(separator byte) {
+// SplitPlain is Split for a record that is known to be Plain.
+//
+// It looks at eight bytes at a time: cells are too short for a call to IndexByte each to pay.
+// It gathers the separators of 64 bytes as bits, and lists them four at a time whether or not there are
+// so many, since each end of a loop is a branch that the processor cannot foresee.
+func (r *Row) SplitPlain(d *Dialect, data []byte) {
+	r.data, r.plain = data, true
+	pattern := uint64(d.Separator[0]) * 0x0101010101010101
+	if cap(data)-len(data) < 64 { // the last record of its buffer
+		r.buffer = append(slices.Grow(r.buffer[:0], len(data)+64), data...)
+		data = r.buffer
+	}
+	bounds, n := r.bounds[:cap(r.bounds)], 1
+	for at := 0; at <= len(data); at += 64 {
+		if len(bounds) < n+64+4 {
+			bounds = append(bounds, make([]int32, 128)...)
+		}
+		b := (*[64]byte)(data[at : at+64])
+		found := matches(b[0:], pattern) | matches(b[8:], pattern)<<8 | matches(b[16:], pattern)<<16 | matches(b[24:], pattern)<<24 |
+			matches(b[32:], pattern)<<32 | matches(b[40:], pattern)<<40 | matches(b[48:], pattern)<<48 | matches(b[56:], pattern)<<56
+		// The record's end counts as a separator, and nothing after it does.
+		end := uint64(1) << uint(len(data)-at)
+		found = found&(end-1) | end
+		next := n + bits.OnesCount64(found)
+		for ; n < next; n += 4 {
+			four := (*[4]int32)(bounds[n:])
+			four[0], found = int32(at+1+bits.TrailingZeros64(found)), found&(found-1)
+			four[1], found = int32(at+1+bits.TrailingZeros64(found)), found&(found-1)
+			four[2], found = int32(at+1+bits.TrailingZeros64(found)), found&(found-1)
+			four[3], found = int32(at+1+bits.TrailingZeros64(found)), found&(found-1)
+		}
+		n = next
+	}
+	r.bounds = bounds[:n]
+}
+
+// matches returns a bit for each of the first eight bytes that equals the pattern's.
+func matches(b []byte, pattern uint64) uint64 {
 	const low7 = 0x7f7f7f7f7f7f7f7f
-	data := r.data
-	bounds := append(r.bounds[:0], 0)
-	pattern := uint64(separator) * 0x0101010101010101
-	// The separators of 64 bytes are gathered as bits before they are listed, since each end of the
-	// listing loop is a branch that the processor cannot foresee.
-	i := 0
-	for i+8 <= len(data) {
-		var found uint64
-		base := i
-		for shift := 0; shift < 64 && i+8 <= len(data); shift, i = shift+8, i+8 {
-			word := binary.LittleEndian.Uint64(data[i:]) ^ pattern
-			zeros := ^(word&low7 + low7 | word | low7)
-			found |= (zeros * 0x0002040810204081 >> 56) << (shift & 63)
-		}
-		for ; found != 0; found &= found - 1 {
-			bounds = append(bounds, int32(base+bits.TrailingZeros64(found)+1))
-		}
-	}
-	for ; i < len(data); i++ {
-		if data[i] == separator {
-			bounds = append(bounds, int32(i+1))
-		}
-	}
-	r.bounds = append(bounds, int32(len(data)+1))
+	word := binary.LittleEndian.Uint64(b) ^ pattern
+	return ^(word&low7 + low7 | word | low7) * 0x0002040810204081 >> 56
 }
 
 func (r *Row) splitQuoted(d *Dialect) error {

@@ -40,7 +40,7 @@ func NewStream(r io.Reader) (*Stream, error) {
 	s := &Stream{}
 	s.buffer(r, enoughForHeaders)
 	first, err := s.First()
-	if err != nil || !bytes.HasPrefix(first, []byte("\x1f\x8b\x08")) {
+	if err != nil || !IsPacked(first) {
 		return s, err
 	}
 	s.unpacked = &unpacked{packed: s.Reader, left: enoughForHeaders + 1}
@@ -57,6 +57,12 @@ func (s *Stream) buffer(r io.Reader, least int) {
 	b.Reset(r)
 	s.Reader, s.pooled = b, append(s.pooled, b)
 }
+
+// Packed reports whether the file is in gzip's format.
+func (s *Stream) Packed() bool { return s.unpacked != nil }
+
+// IsPacked reports whether a file that starts with these bytes is.
+func IsPacked(first []byte) bool { return bytes.HasPrefix(first, []byte("\x1f\x8b\x08")) }
 
 // First returns the first few thousand bytes, and leaves them to be read.
 func (s *Stream) First() ([]byte, error) {

@@ -84,16 +84,17 @@ var (
 	JobFailed = kind("job_failed", Batch, Flag, "Job failed", "database", "name")
 	JobIdle   = kind("job_idle_seconds", Batch, Seconds, "Time without progress", "database", "name")
 
-	FeedWaiting  = kind("feed_waiting_files", CDR, Count, "Files waiting", "feed")
-	FeedOldest   = kind("feed_oldest_seconds", CDR, Seconds, "Age of the oldest waiting file", "feed")
-	FeedSilence  = kind("feed_silence_seconds", CDR, Seconds, "Time since the last file", "feed")
-	FeedSilent   = kind("feed_silent", CDR, Flag, "Silent for longer than cdr.silence", "feed")
-	FeedBlocked  = kind("feed_blocked", CDR, Flag, "Files cannot be finished", "feed", "host")
-	FeedRules    = kind("feed_rules_refused", CDR, Flag, "The latest rules are not in use", "feed", "host")
-	FeedSetAside = kind("feed_set_aside_files", CDR, Count, "Files lately set aside", "feed")
-	FeedGaps     = kind("feed_missing_files", CDR, Count, "Files missing from sequences", "feed")
-	FeedRecords  = kind("feed_records_per_second", CDR, PerSecond, "Records", "feed")
-	FeedRejects  = kind("feed_rejects_per_second", CDR, PerSecond, "Rejects", "feed")
+	FeedWaiting   = kind("feed_waiting_files", CDR, Count, "Files waiting", "feed")
+	FeedOldest    = kind("feed_oldest_seconds", CDR, Seconds, "Age of the oldest waiting file", "feed")
+	FeedSilence   = kind("feed_silence_seconds", CDR, Seconds, "Time since the last file", "feed")
+	FeedSilent    = kind("feed_silent", CDR, Flag, "Silent for longer than cdr.silence", "feed")
+	FeedBlocked   = kind("feed_blocked", CDR, Flag, "Files cannot be finished", "feed", "host")
+	FeedRules     = kind("feed_rules_refused", CDR, Flag, "The latest rules are not in use", "feed", "host")
+	FeedSetAside  = kind("feed_set_aside_files", CDR, Count, "Files lately set aside", "feed")
+	FeedCorrected = kind("feed_corrected", CDR, Flag, "A correction was lately written", "feed")
+	FeedGaps      = kind("feed_missing_files", CDR, Count, "Files missing from sequences", "feed")
+	FeedRecords   = kind("feed_records_per_second", CDR, PerSecond, "Records", "feed")
+	FeedRejects   = kind("feed_rejects_per_second", CDR, PerSecond, "Rejects", "feed")
 
 	ChannelFailing = kind("channel_failing", Alerts, Flag, "Channel failing", "channel")
 )
@@ -115,7 +116,7 @@ var All = []*Kind{
 	TrafficShare, TrafficResponse, TrafficRefused,
 	BatchUnreadable,
 	JobDone, JobRows, JobFailed, JobIdle,
-	FeedWaiting, FeedOldest, FeedSilence, FeedSilent, FeedBlocked, FeedRules, FeedSetAside, FeedGaps, FeedRecords, FeedRejects,
+	FeedWaiting, FeedOldest, FeedSilence, FeedSilent, FeedBlocked, FeedRules, FeedSetAside, FeedCorrected, FeedGaps, FeedRecords, FeedRejects,
 	ChannelFailing,
 }
 

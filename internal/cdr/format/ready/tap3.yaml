@@ -1,6 +1,6 @@
 # GSMA TAP 3.12: a transfer batch, or a notification, which has no calls.
 ber: {class: application, records: 1/3, empty: 2}
-trailer: {count: 15/43}
+trailer: {count: 15/43, totals: {total_units: 15/415}}
 drop: {field: chargeable, is: 0}
 fields:
   sender: {header: [4/196, 196], required: true}
@@ -26,6 +26,9 @@ fields:
   duration: {from: [147/223, 153/223, 114/223], decode: integer}
   # The charge of type 00 is the total of the others in its list.
   charge_units: {from: [38/39/70/69/64/63(71=00)/62, 121/70/69/64/63(71=00)/62, 206/69/64/63(71=00)/62], take: sum}
+  camel_fee_units: {from: 57/422, take: sum, default: 0}
+  charged_units: {field: charge_units, default: 0}
+  total_units: {calc: charged_units + camel_fee_units}
   charge: {calc: "shift(charge_units, charge_places)"}
 kinds:
   mo:
