@@ -39,7 +39,7 @@ type Client struct {
 	end   context.CancelCauseFunc
 	tasks sync.WaitGroup
 	// stale asks for a refresh of the topology in the background.
-	stale       chan struct{}
+	stale       clock.Bell
 	topology    atomic.Pointer[Topology]
 	refreshes   atomic.Uint64
 	disconnects atomic.Uint64
@@ -120,7 +120,7 @@ func (c *Client) connTo(addr string) *conn {
 	}
 	c.lastID++
 	ctx, stop := context.WithCancelCause(c.life)
-	fresh := &conn{id: c.lastID, addr: addr, stop: stop, wake: make(chan struct{}, 1)}
+	fresh := &conn{id: c.lastID, addr: addr, stop: stop, wake: clock.NewBell()}
 	c.conns[addr] = fresh
 	c.tasks.Go(func() {
 		fresh.run(ctx, c.options)
@@ -144,7 +144,7 @@ func (c *Client) watch() {
 				continue
 			}
 			if conn.silentTicks++; conn.silentTicks%suspectTicks == 0 {
-				signal(c.stale)
+				c.stale.Ring()
 			}
 			if conn.silentTicks >= int(SilenceLimit/watchTick) {
 				conn.stop(fmt.Errorf("silent for %v", SilenceLimit))

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/sidingdb/siding/internal/clock"
 	"github.com/sidingdb/siding/internal/rawconn"
 	"github.com/sidingdb/siding/internal/resp"
 )
@@ -31,7 +32,7 @@ type batch struct {
 	sent, answered int
 	// err is why the connection ended before all steps were answered.
 	err  error
-	done chan struct{}
+	done clock.Bell
 }
 
 // A step is one sending of a call.
@@ -47,7 +48,7 @@ type conn struct {
 	addr string
 	// stop ends the connection and fails its batches with the given cause.
 	stop context.CancelCauseFunc
-	wake chan struct{}
+	wake clock.Bell
 	// active is set whenever the server shows life, and cleared by the client's watch.
 	active atomic.Bool
 	// silentTicks belongs to the client's watch.
@@ -86,7 +87,7 @@ func (c *conn) enqueue(b *batch) {
 		return
 	}
 	if c.unsent.push(b); c.unsent.len() == 1 {
-		signal(c.wake)
+		c.wake.Ring()
 	}
 }
 
@@ -117,7 +118,7 @@ func (c *conn) fail(err error) {
 
 func (b *batch) fail(err error) {
 	b.err = err
-	signal(b.done)
+	b.done.Ring()
 }
 
 // silent reports whether replies are due and the server has shown no life since the last call.
@@ -130,7 +131,7 @@ func (c *conn) silent() bool {
 		return false
 	}
 	c.ping = true
-	signal(c.wake)
+	c.wake.Ring()
 	return true
 }
 
@@ -185,7 +186,7 @@ func (c *conn) gather(out []byte) []byte {
 		b := c.unsent.first()
 		for ; b.calls != nil && b.sent < len(b.steps); b.sent++ {
 			if len(out) >= writeSize {
-				signal(c.wake)
+				c.wake.Ring()
 				return out
 			}
 			step := b.steps[b.sent]
@@ -241,15 +242,7 @@ func (c *conn) deliver(replies *replyReader) error {
 		}
 		call.Reply, call.Connection = reply, c.id
 		if b.answered++; b.answered == len(b.steps) {
-			signal(b.done)
+			b.done.Ring()
 		}
-	}
-}
-
-// signal wakes the goroutine that waits on a channel of capacity one.
-func signal(ch chan<- struct{}) {
-	select {
-	case ch <- struct{}{}:
-	default:
 	}
 }

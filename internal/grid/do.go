@@ -60,7 +60,7 @@ func (c *Client) Do(ctx context.Context, calls []Call) error {
 			return ErrClosed
 		}
 		if slices.ContainsFunc(retries, func(r retry) bool { return !r.asking }) {
-			signal(c.stale)
+			c.stale.Ring()
 		}
 		// MOVED and then ASK is an ordinary path. More redirections mean that servers disagree.
 		if attempt >= 2 || slices.ContainsFunc(retries, func(r retry) bool { return r.addr == "" }) {
@@ -107,7 +107,7 @@ func (c *Client) CommandAt(ctx context.Context, addr string, args ...string) (re
 	}
 	defer f.release()
 	if err := f.batches[0].err; err != nil {
-		signal(c.stale)
+		c.stale.Ring()
 		return nil, serverError(addr, err)
 	}
 	return calls[0].result()
@@ -164,7 +164,7 @@ func (f *flight) add(addr string, s step) {
 	n := len(f.batches)
 	f.batches = slices.Grow(f.batches, 1)[:n+1]
 	if f.batches[n] == nil {
-		f.batches[n] = &batch{done: make(chan struct{}, 1)}
+		f.batches[n] = &batch{done: clock.NewBell()}
 	}
 	b := f.batches[n]
 	b.conn, b.calls, b.steps = f.client.connTo(addr), f.calls, append(b.steps, s)
