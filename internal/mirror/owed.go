@@ -65,7 +65,8 @@ func (a *applier) walkOn(ctx context.Context) error {
 			raised = append(raised, v)
 		}
 	}
-	if err := a.send(ctx, Position{}, Position{}); err != nil {
+	// A readable slot must be past the changes that its view has missed, or a replay would show them.
+	if err := a.send(ctx, a.position, a.position); err != nil {
 		return err
 	}
 	for _, v := range raised {
