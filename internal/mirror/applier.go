@@ -14,10 +14,11 @@ import (
 // belongs to the goroutine in run; others reach it through do.
 type applier struct {
 	writer
-	views   []*mirrored
-	intake  *intake
-	journal *journal
-	tasks   chan task
+	views    []*mirrored
+	intake   *intake
+	journal  *journal
+	tasks    chan task
+	rowLimit int
 
 	batch batch
 	// position follows the last change accepted, and reached the last whole transaction. Between
@@ -127,13 +128,13 @@ func (a *applier) heed(ctx context.Context, v *mirrored) error {
 		v.shown.changes.Add(v.changes)
 	}
 	lost, reshaped := v.lost, v.reshaped
-	v.changes, v.lost, v.reshaped = 0, "", false
-	if lost != "" || reshaped {
+	v.changes, v.lost, v.reshaped = 0, cause{}, false
+	if lost != (cause{}) || reshaped {
 		a.suspicious.Ring()
 	}
-	if lost != "" {
+	if lost != (cause{}) {
 		unaware := func(slot int) bool { return a.slots[slot].state.rows.Compare(v.lostAt) < 0 }
-		if err := a.degrade(ctx, v, incomplete, cause{"unlogged_change", lost}, unaware); err != nil {
+		if err := a.degrade(ctx, v, incomplete, lost, unaware); err != nil {
 			return err
 		}
 	}

@@ -2,6 +2,7 @@ package mirror
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"slices"
 
@@ -61,7 +62,11 @@ func (a *applier) accept(c *Change) {
 		return
 	}
 	if c.Lost != "" {
-		v.lost, v.lostAt = c.Lost, c.Position
+		v.lost, v.lostAt = cause{"unlogged_change", c.Lost}, c.Position
+		return
+	}
+	if err := cmp.Or(c.New.checkSize(a.rowLimit), c.Old.checkSize(a.rowLimit)); err != nil {
+		v.lost, v.lostAt = cause{"row_too_large", err.Error()}, c.Position
 		return
 	}
 	v.changes++

@@ -41,7 +41,7 @@ func TestVerifyNamesAndMendsEveryKindOfDifference(t *testing.T) {
 		{Key: pointers + "none", Stray: 1},
 	}
 	for _, repair := range []bool{false, true} {
-		got, err := f.Verify(f.Context(), "contacts", repair)
+		got, err := f.Verify(f.Context(), "contacts", repair, mirror.Series{})
 		f.must(err)
 		slices.SortFunc(got.Differences, func(a, b mirror.Difference) int { return strings.Compare(a.Key, b.Key) })
 		if !slices.Equal(got.Differences, want) || got.Repaired != repair || got.SourceRows != 2000 || got.GridRows != 2000-15+2 {
@@ -56,7 +56,7 @@ func TestVerifyNamesAndMendsEveryKindOfDifference(t *testing.T) {
 	// These belong to no key, so their slots are rebuilt.
 	f.command("HSET", pointers+"no7", "garbage", "")
 	f.command("HSET", view.NullKey("contacts", 1), "7", "")
-	if got, err := f.Verify(f.Context(), "contacts", true); err != nil || got.Differing != 2 || !got.Repaired {
+	if got, err := f.Verify(f.Context(), "contacts", true, mirror.Series{}); err != nil || got.Differing != 2 || !got.Repaired {
 		t.Errorf("got %+v, %v", got, err)
 	}
 	f.must(f.compare())

@@ -51,6 +51,8 @@ type fixture struct {
 	reader  *view.Reader
 	config  mirror.Config
 	metrics *prometheus.Registry
+	// rowLimit replaces the mirror's own, unless it is zero.
+	rowLimit int
 	// shards lists the fixtures of all the grid's sources, if there are several. halt ends underWrites' writes.
 	shards []*fixture
 	halt   func()
@@ -130,6 +132,9 @@ func (f *fixture) start() {
 	f.metrics = prometheus.NewRegistry()
 	f.config.Source, f.config.Metrics = source, f.metrics
 	m := mirror.New(f.config)
+	if f.rowLimit > 0 {
+		m.LimitRows(f.rowLimit)
+	}
 	ctx, cancel := context.WithCancel(f.Context())
 	ended := make(chan error, 1)
 	go func() { ended <- m.Run(ctx); close(ended) }()
@@ -300,7 +305,7 @@ func (f *fixture) underWrites(scenario func()) {
 	cancel()
 	writing.Wait()
 	f.awaitExact()
-	result, err := f.Verify(f.Context(), "contacts", false)
+	result, err := f.Verify(f.Context(), "contacts", false, mirror.Series{})
 	f.must(err)
 	if result.Differing > 0 || result.SourceRows != result.GridRows {
 		f.Errorf("the full check disagrees: %+v", result)

@@ -31,7 +31,7 @@ func (f *fixture) awaitCheckpoint() {
 // awaitSettled waits until no load or reload is due.
 func (f *fixture) awaitSettled() {
 	f.Helper()
-	_, err := f.Verify(f.Context(), "contacts", false)
+	_, err := f.Verify(f.Context(), "contacts", false, mirror.Series{})
 	f.must(err)
 }
 

@@ -81,6 +81,8 @@ type Mirror struct {
 	connect func(context.Context) (gridStore, error)
 	// pieceSize is the weight at which a pass cuts its work into pieces.
 	pieceSize int
+	// rowLimit is the most bytes of a row.
+	rowLimit int
 
 	board    *board
 	metrics  *metrics
@@ -112,6 +114,7 @@ func New(config Config) *Mirror {
 			return store.Open(ctx, config.Grid, config.Name)
 		},
 		pieceSize: defaultPieceSize,
+		rowLimit:  defaultRowLimit,
 		journal:   newJournal(journalSize),
 		requests:  make(chan request),
 		checked:   map[string]time.Time{},

@@ -68,7 +68,7 @@ type mirrored struct {
 
 	// What the open batch has shown.
 	changes  uint64
-	lost     string
+	lost     cause
 	lostAt   Position
 	reshaped bool
 }

@@ -185,6 +185,9 @@ func (p *pass) readSource(ctx context.Context) error {
 	}
 	defer count()
 	err := p.source.Read(ctx, query, func(r *Row) error {
+		if err := r.checkSize(p.rowLimit); err != nil {
+			return err
+		}
 		scratch.reset()
 		if err := p.add(spill.Present, p.keys.row(&scratch, r)); err != nil {
 			return err

@@ -118,13 +118,8 @@ func (s *session) refill(ctx context.Context, v *mirrored, to mark, why cause, c
 }
 
 // Verify compares a whole view with its table and, if asked, mends what differs. It first waits for
-// any load of the view to end.
-func (m *Mirror) Verify(ctx context.Context, name string, repair bool) (Comparison, error) {
-	return m.VerifyInSeries(ctx, name, repair, Series{})
-}
-
-// VerifyInSeries is Verify for one of several views, which is faster when the grid has many keys.
-func (m *Mirror) VerifyInSeries(ctx context.Context, name string, repair bool, series Series) (Comparison, error) {
+// any load of the view to end. A series makes the checks of several views faster.
+func (m *Mirror) Verify(ctx context.Context, name string, repair bool, series Series) (Comparison, error) {
 	return onView(ctx, m, name, func(ctx context.Context, s *session, v *mirrored) (Comparison, error) {
 		return s.verify(ctx, v, repair, series)
 	})

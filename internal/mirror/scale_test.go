@@ -48,11 +48,11 @@ func TestViewsShareScansAndEachLosesItsOwnStrays(t *testing.T) {
 
 	tamper()
 	f.calls("scan")
-	_, err := f.Verify(f.Context(), names[0], false)
+	_, err := f.Verify(f.Context(), names[0], false, mirror.Series{})
 	f.must(err)
 	oneScan := f.calls("scan")
 	for i, name := range names {
-		result, err := f.VerifyInSeries(f.Context(), name, false, mirror.Series{ID: "first", Next: names[i+1:]})
+		result, err := f.Verify(f.Context(), name, false, mirror.Series{ID: "first", Next: names[i+1:]})
 		if f.must(err); result.Differing != 2 {
 			t.Errorf("view %s: %+v", name, result)
 		}
@@ -62,10 +62,10 @@ func TestViewsShareScansAndEachLosesItsOwnStrays(t *testing.T) {
 	}
 
 	// What an abandoned series has listed is of no use to the next.
-	_, err = f.VerifyInSeries(f.Context(), names[0], false, mirror.Series{ID: "abandoned", Next: names[1:]})
+	_, err = f.Verify(f.Context(), names[0], false, mirror.Series{ID: "abandoned", Next: names[1:]})
 	f.must(err)
 	f.command("HSET", view.RowPrefix(names[1])+"8", "8", "")
-	result, err := f.VerifyInSeries(f.Context(), names[1], false, mirror.Series{ID: "last"})
+	result, err := f.Verify(f.Context(), names[1], false, mirror.Series{ID: "last"})
 	if f.must(err); result.Differing != 3 {
 		t.Errorf("a stray from before the series was missed: %+v", result)
 	}
@@ -108,7 +108,7 @@ func TestShardsShareScansAndEachFindsItsOwnStrays(t *testing.T) {
 		var checking sync.WaitGroup
 		for f, want := range map[*fixture]int64{a: 2, b: 3} {
 			checking.Go(func() {
-				if result, err := f.Verify(t.Context(), "contacts", repair); err != nil || !repair && result.Differing != want {
+				if result, err := f.Verify(t.Context(), "contacts", repair, mirror.Series{}); err != nil || !repair && result.Differing != want {
 					t.Errorf("source %s: %+v, %v", f.config.Name, result, err)
 				}
 			})

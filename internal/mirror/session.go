@@ -102,6 +102,7 @@ func (m *Mirror) newSession(ctx context.Context, source Session, grid gridStore)
 		intake:     newIntake(ctx, from),
 		journal:    m.journal,
 		tasks:      make(chan task),
+		rowLimit:   m.rowLimit,
 		batch:      batch{bySlot: make([]int, grid.Slots())},
 		position:   Position{Commit: from},
 		reached:    from,

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sidingdb/siding/internal/grid"
+	"github.com/sidingdb/siding/internal/mirror"
 	"github.com/sidingdb/siding/internal/stack"
 	"github.com/sidingdb/siding/internal/view"
 )
@@ -57,12 +58,12 @@ func TestShardsShareKeysAndEachMendsItsOwnRows(t *testing.T) {
 	a.command("HSET", largeKey, "main:1", "{}")
 	a.command("HDEL", largeKey, "main:10007")
 	for f, rows := range map[*fixture]int64{a: 4000, b: 1000} {
-		result, err := f.Verify(t.Context(), "contacts", false)
+		result, err := f.Verify(t.Context(), "contacts", false, mirror.Series{})
 		f.must(err)
 		if result.Differing == 0 || result.SourceRows < rows || result.SourceRows > rows+2500 {
 			t.Errorf("source %s: %+v", f.config.Name, result)
 		}
-		_, err = f.Verify(t.Context(), "contacts", true)
+		_, err = f.Verify(t.Context(), "contacts", true, mirror.Series{})
 		f.must(err)
 	}
 	a.must(a.compare())

@@ -28,7 +28,7 @@ func (w *world) misfortune(ctx context.Context) {
 		{requests, func() {
 			ask(func() error { return p.mirror.Refresh(ctx, "v", [][]byte{[]byte("big"), []byte("ann")}) })
 		}},
-		{requests, func() { ask(func() error { _, err := p.mirror.Verify(ctx, "v", true); return err }) }},
+		{requests, func() { ask(func() error { _, err := p.mirror.Verify(ctx, "v", true, Series{}); return err }) }},
 		{failovers, func() { w.failOver(group) }},
 		{failovers, func() { w.replicas.copyGroup(&w.grid, group) }},
 		{losses, func() { w.backup.copyGroup(&w.grid, group) }},

@@ -259,7 +259,7 @@ func (w *world) mending(ctx context.Context) func() string {
 				// The process may have been killed, and then never answers.
 				limited, cancel := context.WithTimeout(ctx, 10*time.Second)
 				defer cancel()
-				_, _ = m.Verify(limited, "v", true)
+				_, _ = m.Verify(limited, "v", true, Series{})
 				w.locked(func() { w.verifying = false })
 			})
 		}

@@ -133,13 +133,13 @@ func TestAHugeKeyAndTransactionTakeLittleMemory(t *testing.T) {
 	f.awaitStream()
 	f.command("HDEL", "contacts:huge", "5")
 	f.command("HSET", "contacts:huge", "6", "wrong", "0", "stray")
-	result, err := f.Verify(f.Context(), "contacts", false)
+	result, err := f.Verify(f.Context(), "contacts", false, mirror.Series{})
 	f.must(err)
 	if want := (mirror.Difference{Key: "contacts:huge", Missing: 1, Wrong: 1, Stray: 1}); result.Differing != 1 || result.Differences[0] != want {
 		t.Errorf("got %+v", result)
 	}
 	f.must(f.Reload(f.Context(), "contacts"))
-	if result, err = f.Verify(f.Context(), "contacts", false); err != nil || result.Differing != 0 || result.GridRows != rows {
+	if result, err = f.Verify(f.Context(), "contacts", false, mirror.Series{}); err != nil || result.Differing != 0 || result.GridRows != rows {
 		t.Errorf("after a reload: %+v, %v", result, err)
 	}
 	if f.command("EXISTS", view.StagePrefix("contacts")+"{"+grid.Tag(grid.Slot("contacts:huge"))+"}") != "0" {

@@ -88,7 +88,7 @@ func (n *Node) newMirror(name, center string, census *mirror.Census) (*mirror.Mi
 func (ms mirrors) handle(server *admin.Server) {
 	ops.Verify.Handle(server, func(ctx context.Context, r ops.VerifyRequest) ([]mirror.Comparison, error) {
 		return onEachSource(ctx, ms, r.Center, func(ctx context.Context, m *mirror.Mirror) (mirror.Comparison, error) {
-			return m.VerifyInSeries(ctx, r.View, r.Repair, r.Series)
+			return m.Verify(ctx, r.View, r.Repair, r.Series)
 		})
 	})
 	ops.Reload.Handle(server, func(ctx context.Context, r ops.ReloadRequest) (admin.None, error) {

@@ -86,7 +86,10 @@ func TestCentersFollowThroughAChangeOfCaptureAndOfApplier(t *testing.T) {
 	for _, s := range []*site{&standby, west} {
 		s.expect(false)
 		var result mirror.Comparison
-		stacktest.Eventually(t, func() (err error) { result, err = s.Verify(t.Context(), "contacts", false); return err })
+		stacktest.Eventually(t, func() (err error) {
+			result, err = s.Verify(t.Context(), "contacts", false, mirror.Series{})
+			return err
+		})
 		if result.Differing > 0 || result.SourceRows == 0 || result.SourceRows != result.GridRows {
 			t.Fatalf("verify in %s: %+v", s.queue.Center, result)
 		}
