@@ -66,13 +66,22 @@ func TestTheManualListsExactlyTheSettings(t *testing.T) {
 }
 
 func TestTheManualsExamplesAreValid(t *testing.T) {
-	examples := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(readManual(t, "configuration.md"), -1)
+	// The other pages' examples name files that a user has, or are no configuration.
+	var manual string
+	for _, page := range []string{"alerts", "configuration", "console", "mirror", "operations", "queue", "two-centers"} {
+		manual += readManual(t, page+".md")
+	}
+	examples := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(manual, -1)
 	if len(examples) == 0 {
 		t.Fatal("found no example")
 	}
 	for _, example := range examples {
-		if _, err := Parse("example", []byte(example[1]), func(string) (string, bool) { return "value", true }); err != nil {
-			t.Error(err)
+		text := example[1]
+		if !strings.Contains(text, "sources:") { // It shows one section.
+			text = minimal + text
+		}
+		if _, err := Parse("example", []byte(text), func(string) (string, bool) { return "value", true }); err != nil {
+			t.Errorf("%v\n%s", err, text)
 		}
 	}
 }
