@@ -35,6 +35,12 @@ func (s *stage) check(state *ledger.State) error {
 			return errStale
 		}
 	}
+	since := slices.DeleteFunc(slices.Clone(state.Unended), func(u ledger.Unended) bool { return slices.Contains(s.unended, u) })
+	for _, j := range s.jobs {
+		if err := j.checkStrangers(since); err != nil {
+			return err
+		}
+	}
 	if s.held != nil && state.Held.Merges != s.before.Held.Merges {
 		return errConflict
 	}

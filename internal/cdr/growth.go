@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/sidingdb/siding/internal/cdr/ledger"
@@ -33,7 +34,7 @@ func (j *job) identify(ctx context.Context, modified time.Time) error {
 		}
 		earlier = append(earlier, last)
 	}
-	strangers, err := j.strangers()
+	strangers, err := j.strangers(j.unit.unended, j.unit.jobs)
 	if err != nil {
 		return err
 	}
@@ -58,18 +59,23 @@ func (j *job) identify(ctx context.Context, modified time.Time) error {
 		case same:
 			repeated = true
 		case starts(e, found):
-			if j.succeed(e); grown == nil || filled(e) > filled(grown) {
+			// Any file starts with an empty one, so that tells nothing unless it came just before.
+			if j.succeed(e); (filled(e) > 0 || e == earlier[0]) && (grown == nil || further(e, grown)) {
 				grown = e
 			}
 		}
 	}
 	for _, e := range strangers {
 		if e.Size < j.entry.Size && starts(e, found) {
+			if j.unit.touches(e.ID()) {
+				return inputError{errLater}
+			}
 			j.follow(e.Last)
 		}
 	}
-	if j.claimed && !j.regrown && !repeated && grown == nil && len(earlier) > 0 && j.rejoin(ctx, earlier[0]) {
-		grown, j.tails, j.seams = earlier[0], nil, nil
+	front := slices.IndexFunc(earlier, func(e *ledger.Entry) bool { return filled(e) > 0 })
+	if j.claimed && !j.regrown && !repeated && (grown == nil || filled(grown) == 0) && front >= 0 && j.rejoin(ctx, earlier[front]) {
+		grown, j.tails, j.seams = earlier[front], nil, nil
 		j.succeed(grown)
 		_, err = j.measure(ctx, nil)
 	}
@@ -81,6 +87,18 @@ func (j *job) identify(ctx context.Context, modified time.Time) error {
 
 // filled returns how much of a file its uploader has surely written.
 func filled(e *ledger.Entry) int64 { return e.Size - e.Padding }
+
+// further reports whether more of an upload was dealt with in one of its arrivals than in another. One that
+// was set aside gave no record, however long it is.
+func further(e, other *ledger.Entry) bool {
+	read := func(e *ledger.Entry) bool {
+		return e.Last != nil && (e.Status == ledger.Done || e.Status == ledger.Duplicate)
+	}
+	if read(e) != read(other) {
+		return read(e)
+	}
+	return filled(e) > filled(other)
+}
 
 // starts reports whether content, whose starts have the hashes in found, starts with a file.
 func starts(e *ledger.Entry, found map[int64]string) bool {
@@ -119,24 +137,48 @@ func (j *job) succeed(earlier *ledger.Entry) {
 
 // strangers returns the recent files of other names whose last line may have been cut short, and that the
 // content may start with. An upload may be renamed, or sent again under a new name.
-func (j *job) strangers() (files []*ledger.Entry, err error) {
-	if len(j.unit.unended) == 0 {
-		return nil, nil
+func (j *job) strangers(committed []ledger.Unended, inHand []*job) (files []*ledger.Entry, err error) {
+	opening := sync.OnceValue(func() []byte { return openingOf(j.content) })
+	alike := func(size int64, sum string) bool {
+		return sum != "" && size < j.content.Size() && sumOf(opening()[:min(size, int64(len(opening())))]) == sum
 	}
-	opening := openingOf(j.content)
-	for _, u := range j.unit.unended {
-		if u.Size >= j.content.Size() || sumOf(opening[:min(u.Size, int64(len(opening)))]) != u.Opening {
-			continue
-		}
-		e, err := j.unit.session.Latest(u.ID)
-		if err != nil {
-			return nil, err
-		}
-		if e.Name != j.name && e.Last.Record > 1 { // one line may start like another by chance
+	for _, u := range committed {
+		if alike(u.Size, u.Opening) {
+			e, err := j.unit.session.Latest(u.ID)
+			if err != nil {
+				return nil, err
+			}
 			files = append(files, e)
 		}
 	}
-	return files, nil
+	for _, other := range inHand {
+		if other.used() && alike(other.entry.Size, other.entry.Opening) {
+			files = append(files, other.entry)
+		}
+	}
+	// One line may start like another by chance.
+	return slices.DeleteFunc(files, func(e *ledger.Entry) bool { return e.Name == j.name || e.Last.Record == 1 }), nil
+}
+
+// checkStrangers returns errStale if the file starts with one of some that have been committed since it was read.
+func (j *job) checkStrangers(since []ledger.Unended) error {
+	if !j.used() || j.action != ledger.Process {
+		return nil
+	}
+	defer j.close()
+	strangers, err := j.strangers(since, nil)
+	if err != nil {
+		return err
+	}
+	var lengths []int64
+	for _, e := range strangers {
+		lengths = append(lengths, filled(e))
+	}
+	found, err := newSummer(j.content).sums(lengths, func() error { return nil })
+	if err != nil || slices.ContainsFunc(strangers, func(e *ledger.Entry) bool { return starts(e, found) }) {
+		return errStale // the next reading reports a failure
+	}
+	return nil
 }
 
 // pieces returns a file of the ledger after the shorter arrivals that have had its earlier records.

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/sidingdb/siding/internal/cdr/disk"
+	"github.com/sidingdb/siding/internal/cdr/ledger"
 )
 
 // standing returns the lines that billing has once it has applied the corrections, each after its directory.
@@ -194,6 +195,92 @@ func TestAFragmentIsCorrectedHoweverItsWholeComes(t *testing.T) {
 			s.expectStanding("north:5,1", "north:77,2", "north:7,3")
 		})
 	}
+}
+
+func TestAFragmentIsCorrectedByAWholeOfAnotherNameInTheSameRun(t *testing.T) {
+	t.Parallel()
+	for name, between := range map[string]int{"in one unit": 0, "in two units": unitFiles} {
+		t.Run(name, func(t *testing.T) {
+			s := newVolatileSite(t, calls)
+			s.put("a.csv", "1,north,1\n2,north,5")
+			for i := range between {
+				s.put(fmt.Sprintf("b%d.csv", i), fmt.Sprintf("%d,north,0\n", 100+i))
+			}
+			s.put("c.csv", "1,north,1\n2,north,555\n3,north,3\n")
+			equal(t, "files", s.run().Files, int64(between+2))
+			s.expectStanding("north:1,1", "north:2,555", "north:3,3")
+		})
+	}
+}
+
+func TestThePiecesThatComeUnderOneNameGiveTheWholeBill(t *testing.T) {
+	t.Parallel()
+	const start, rest = "1,north,1\n2,north,5", "55\n3,north,3\n"
+	for name, pieces := range map[string][]string{
+		"empty at first":         {"", start, rest},
+		"empty in between":       {start, "", rest},
+		"sent again, and sooner": {start + "55\n3", "1,north,1\n", start + rest},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newVolatileSite(t, calls+"duplicates: {window: 0s}\n")
+			for _, piece := range pieces {
+				s.put("a.csv", piece)
+				check(t, s.take(disk.Disk{}))
+			}
+			s.expectStanding("north:1,1", "north:2,555", "north:3,3")
+		})
+	}
+}
+
+func TestARestThatGrowsInTheArchiveIsJoinedAgain(t *testing.T) {
+	t.Parallel()
+	s := newVolatileSite(t, calls+"duplicates: {window: 0s}\n")
+	s.put("a.csv", "1,north,1\n2,north,5")
+	check(t, s.take(disk.Disk{}))
+	s.put("a.csv", "55\n3,north,3")
+	check(t, s.take(disk.Disk{}))
+	rest := must(filepath.Glob(filepath.Join(s.State, "archive", "*", "done.2", "a.csv")))[0]
+	check(t, os.WriteFile(rest, []byte("55\n3,north,33\n4,north,4\n"), 0o600))
+	w, stop := s.watch(nil)
+	await(t, "the second correction", func() bool { return w.Status().Corrected.Count == 2 })
+	stop()
+	s.expectStanding("north:1,1", "north:2,555", "north:3,33", "north:4,4")
+}
+
+func TestTwoUploadsThatGrowAtOnceKeepTheirSessionsWhole(t *testing.T) {
+	t.Parallel()
+	s := newVolatileSite(t, sessions)
+	for _, rest := range []string{"", "0\n"} {
+		s.put("a.csv", "s,1,0,1\nt,1,0,3"+rest)
+		s.put("b.csv", "s,2,1,2\nt,2,1,4"+rest)
+		s.run()
+	}
+	s.expectStanding("all:s,3,complete,2", "all:t,70,complete,2")
+}
+
+func TestARestWaitsAWhileForAStartThatWasHandedBack(t *testing.T) {
+	t.Parallel()
+	s, info := newSite(t, calls), ledger.NewInfo()
+	info.Returned = filepath.Join(s.State, returnedDir)
+	e := must(start(t.Context(), s.Place, info, nil))
+	defer e.session.Close()
+	check(t, os.WriteFile(filepath.Join(info.Returned, claimName("1", "a.csv", false)), []byte("1,north,5"), 0o600))
+	s.put("a.csv", "55\n")
+	w := &Watcher{Feed: Feed{Inbox: s.in, Settle: time.Hour}, inbox: newInbox()}
+	readyAfter := func(wait time.Duration) (sizes []int64) {
+		for _, c := range w.inbox.seen {
+			c.since, c.notBefore = c.since.Add(-wait), c.notBefore.Add(-wait)
+		}
+		check(t, w.scan(e, s.rules))
+		for _, c := range w.inbox.ready {
+			sizes = append(sizes, c.size)
+		}
+		return slices.Sorted(slices.Values(sizes))
+	}
+	equal(t, "at first sight", readyAfter(0), nil)
+	equal(t, "once the rest has settled", readyAfter(time.Hour), nil)
+	equal(t, "once the start has", readyAfter((unendedFactor-1)*time.Hour), []int64{9})
+	equal(t, "if the start is never finished", readyAfter(2*time.Hour), []int64{3, 9})
 }
 
 func TestAFragmentThatWasRecycledIsCorrected(t *testing.T) {

@@ -31,6 +31,8 @@ type candidate struct {
 	// since is when it was first seen with this size and time. Its own time says nothing, since a slow
 	// uploader may have set it, and another host's clock may differ.
 	since time.Time
+	// notBefore lets a file of the same name that was handed back go first.
+	notBefore time.Time
 	// returned says that a worker has had it before. It then gets a unit of its own, in case it is at fault.
 	returned bool
 	// judged is the version of the rules by which wanted and unended were decided.
@@ -89,6 +91,7 @@ func (w *Watcher) scan(e *engine, set *rules.Set) error {
 		name, regrown := parseClaim(claim)
 		visit(input{name: name, path: path, regrown: regrown}, info, true)
 	}))
+	ready = w.withoutFollowers(ready, seen, now)
 	slices.SortStableFunc(ready, func(a, b *candidate) int { return a.since.Compare(b.since) })
 	b.seen = seen
 	b.mu.Lock()
@@ -97,6 +100,23 @@ func (w *Watcher) scan(e *engine, set *rules.Set) error {
 		b.bell.Ring()
 	}
 	return err
+}
+
+// withoutFollowers leaves out the files that may be the rest of one that was handed back. They wait for one
+// more try of it and no longer, since a feed that uses one name would soon write over them.
+func (w *Watcher) withoutFollowers(ready []*candidate, seen map[string]*candidate, now time.Time) []*candidate {
+	returned := map[string]bool{}
+	for _, c := range seen {
+		if c.returned {
+			returned[c.name] = true
+		}
+	}
+	return slices.DeleteFunc(ready, func(c *candidate) bool {
+		if !c.returned && returned[c.name] && now.Sub(c.since) < (unendedFactor+1)*w.Settle {
+			c.notBefore = now.Add(w.Settle)
+		}
+		return now.Before(c.notBefore)
+	})
 }
 
 // judge finds out whether a file may hold one of this host's business types, and whether it may stop within

@@ -23,7 +23,11 @@ type inputError struct{ error }
 
 func (e inputError) Unwrap() error { return e.error }
 
-var errMoving = errors.New("it is still being written")
+var (
+	errMoving = errors.New("it is still being written")
+	// errLater means that another file of the input's unit must be committed first.
+	errLater = fmt.Errorf("%w, or waits for another file", errMoving)
+)
 
 // A job is one input of a unit.
 type job struct {
@@ -39,8 +43,6 @@ type job struct {
 	// content is the file's bytes, which lie in files.
 	content *io.SectionReader
 	files   []*inputFile
-	// joined says that content is an earlier arrival's followed by the input's.
-	joined bool
 	// passes are the file's earlier ones, and fates what they did with its records, if that matters.
 	passes []*ledger.Entry
 	fates  map[int64]fate

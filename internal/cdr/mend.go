@@ -112,8 +112,9 @@ func (j *job) sinkFor(offset int64) *sink {
 // carryOutCuts amends the entries whose fragments were not billed, and returns the inputs that correct the others.
 func (j *job) carryOutCuts() (corrections []input, err error) {
 	for _, c := range j.cuts {
-		if j.unit.touches(c.file.ID()) {
-			return nil, inputError{errMoving}
+		// A revision finds a part by its position, so it takes the pieces of only one upload.
+		if j.unit.touches(c.file.ID()) || c.billed() && j.unit.revised() != nil {
+			return nil, inputError{errLater}
 		}
 		if !c.billed() {
 			e := c.file.Next(ledger.Amend, c.file.Status)

@@ -16,6 +16,9 @@ import (
 type archived struct {
 	name string
 	at   time.Time
+	// front, if set, is the file whose first frontSize bytes it is the rest of.
+	front     string
+	frontSize int64
 	// done is the version that has been dealt with, and seen that of the last look.
 	done, seen version
 }
@@ -39,8 +42,12 @@ func (r *regrowth) learn() error {
 			break
 		}
 		for _, e := range c.Entries {
-			if path := r.session.Path(e.Kept); e.Pass == 1 && within(path, r.archive) {
-				r.files[path] = &archived{name: e.Name, at: e.Time, done: version{e.Size, e.Modified.UnixNano()}}
+			path, f := r.session.Path(e.Kept), &archived{name: e.Name, at: e.Time, done: version{e.Size - e.RestAt, e.Modified.UnixNano()}}
+			if e.Rest != "" {
+				path, f.front, f.frontSize = r.session.Path(e.Rest), path, e.RestAt
+			}
+			if e.Pass == 1 && within(path, r.archive) {
+				r.files[path] = f
 			}
 		}
 	}
@@ -86,10 +93,19 @@ func (r *regrowth) offer(path string, f *archived) error {
 		return err
 	}
 	defer file.Close()
+	content := io.LimitReader(file, f.seen.size)
+	if f.front != "" {
+		front, err := os.Open(f.front)
+		if err != nil {
+			return err
+		}
+		defer front.Close()
+		content = io.MultiReader(io.LimitReader(front, f.frontSize), content)
+	}
 	name := claimName(r.session.Name(), f.name, true)
 	draft := filepath.Join(r.session.Returned, "."+name)
 	defer os.Remove(draft)
-	if err := r.disk.Copy(draft, io.LimitReader(file, f.seen.size)); err != nil {
+	if err := r.disk.Copy(draft, content); err != nil {
 		return err
 	}
 	if err := r.disk.Sync(draft); err != nil {

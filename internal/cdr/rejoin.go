@@ -1,6 +1,7 @@
 package cdr
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -40,7 +41,7 @@ func (j *job) rejoin(ctx context.Context, earlier *ledger.Entry) bool {
 		return false
 	}
 	if joined {
-		j.content, j.joined = content, true
+		j.content, j.entry.RestAt = content, earlier.Size
 	}
 	return joined
 }
@@ -49,6 +50,8 @@ func (j *job) rejoin(ctx context.Context, earlier *ledger.Entry) bool {
 func fitTogether(first, second, both survey, reused bool) bool {
 	extra := both.faults - first.faults - second.faults
 	switch {
+	case second.startsLike(first): // it is being sent again
+		return false
 	case both.unreadable:
 		return first.cutShort && second.unfinished()
 	case first.packed && first.truncated:
@@ -78,6 +81,8 @@ const (
 // A survey is how well some content reads.
 type survey struct {
 	records int64
+	// opening is the first record, unless that is rejected.
+	opening []byte
 	// faults adds up the weights of the rejected records, but for one that the end cuts short.
 	faults int64
 	// markedFails says that one record, which was asked for, is rejected.
@@ -88,6 +93,14 @@ type survey struct {
 }
 
 func (s survey) unfinished() bool { return s.truncated || s.unreadable || s.records == 0 }
+
+// startsLike reports whether its first record is another's, as far as it goes.
+func (s survey) startsLike(other survey) bool {
+	if s.records == 1 && s.unended {
+		return s.opening != nil && bytes.HasPrefix(other.opening, s.opening)
+	}
+	return s.opening != nil && bytes.Equal(other.opening, s.opening)
+}
 
 // sound reports whether it would do as a file by itself.
 func (s survey) sound() bool { return !s.unfinished() && s.faults == 0 }
@@ -112,6 +125,9 @@ func (j *job) survey(ctx context.Context, content *io.SectionReader, most, marke
 				last = misshapen
 			} else if d.Outcome() == format.Rejected {
 				last = invalid
+			}
+			if s.records == 0 && last == 0 {
+				s.opening = bytes.Clone(d.Raw())
 			}
 			s.records, s.faults, s.markedFails = s.records+1, s.faults+last, s.markedFails || last > 0 && d.Position() == marked
 		}

@@ -236,11 +236,19 @@ func (p *Pass) do(ctx context.Context, e *engine, t *task) error {
 	if err != nil {
 		return err
 	}
+	later := &task{rules: t.rules}
+	for _, j := range r.jobs {
+		if errors.Is(j.failure, errLater) {
+			later.inputs = append(later.inputs, j.input)
+		}
+	}
 	p.mu.Lock()
-	defer p.mu.Unlock()
 	t.read.Store(math.MaxInt64)
 	p.report.add(r)
-	return nil
+	if p.mu.Unlock(); later.inputs == nil {
+		return nil
+	}
+	return p.do(ctx, e, later)
 }
 
 func (r *Report) note(format string, args ...any) {
@@ -281,6 +289,7 @@ func (r *Report) addOutputs(outputs []ledger.Output) {
 
 func (r *Report) addJob(j *job) {
 	switch {
+	case errors.Is(j.failure, errLater):
 	case errors.Is(j.failure, errMoving):
 		r.note("%s was left for the next run: %v", j.name, j.failure)
 	case j.failure != nil:

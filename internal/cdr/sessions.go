@@ -78,7 +78,7 @@ func (s *stage) revise(ctx context.Context) (*merge.Revision, error) {
 	revision := s.rules.Merge.NewRevision(files)
 	var offering bitset
 	for _, j := range s.jobs {
-		for ordinal := j.first; ordinal < j.end && (j.action == ledger.Reprocess || j.cuts != nil); ordinal++ {
+		for ordinal := j.first; ordinal < j.end && (j.action == ledger.Reprocess || slices.ContainsFunc(j.cuts, cut.billed)); ordinal++ {
 			offering.add(ordinal)
 		}
 	}

@@ -325,7 +325,9 @@ func (s *stage) keepInput(j *job, e *stagedEntry) error {
 		}
 		e.claimed, e.Kept = j.path, s.keep(j.path, home)
 	}
-	if !j.joined && (j.claimed || e.Status != ledger.SetAside) {
+	if e.RestAt > 0 {
+		e.Rest = e.Kept
+	} else if j.claimed || e.Status != ledger.SetAside {
 		return nil
 	}
 	staged := s.newFile(s.session.Work())

@@ -122,6 +122,9 @@ type Entry struct {
 	// Source is where the file was found, and Kept where Siding keeps it, if it does.
 	Source string `json:"source,omitempty"`
 	Kept   string `json:"kept,omitempty"`
+	// Rest, if set, is the archived file that gave the content from RestAt on. An earlier arrival gave its start.
+	Rest   string `json:"rest,omitempty"`
+	RestAt int64  `json:"rest_at,omitempty"`
 	// RejectsFile holds the records that are still rejected, DuplicatesFile the duplicates that this
 	// pass found, and Marks the fate of each record that was not simply written.
 	RejectsFile    string `json:"rejects_file,omitempty"`
