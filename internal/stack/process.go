@@ -42,7 +42,8 @@ func StartProcess(cmd *exec.Cmd, log string, onOrphan syscall.Signal) (*Process,
 	if cmd.SysProcAttr == nil {
 		cmd.SysProcAttr = &syscall.SysProcAttr{}
 	}
-	cmd.SysProcAttr.Setpgid = true // Ctrl-C is for the parent, which stops things in order
+	// Ctrl-C is for the parent, which stops things in order. A new session is a new group already.
+	cmd.SysProcAttr.Setpgid = !cmd.SysProcAttr.Setsid
 	done, err := Start(cmd, onOrphan)
 	if err != nil {
 		return nil, err

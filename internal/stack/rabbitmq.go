@@ -24,6 +24,8 @@ import (
 type RabbitMQConfig struct {
 	TLS      bool              // also listen for TLS connections, at TLSURL
 	Settings map[string]string // added to rabbitmq.conf
+	// OneThread is for a busy machine, where threads that wait for each other can make a start take minutes.
+	OneThread bool
 }
 
 // RabbitMQ is a throwaway broker of one node, with its own port mapper, cookie and files.

@@ -110,6 +110,8 @@ func (s *Site) command(ctx context.Context, args []string) *exec.Cmd {
 
 // Start starts a process under a name, whose last bearer must have ended.
 func (s *Site) Start(name string, cmd *exec.Cmd) error {
+	// Linux shares a busy machine among sessions, and dozens of processes in one would starve.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	p, err := stack.StartProcess(cmd, s.Path(name+".log"), syscall.SIGKILL)
 	if err != nil {
 		return err
