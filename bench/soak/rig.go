@@ -81,7 +81,7 @@ func (r *rig) build() (err error) {
 		}
 		r.centers[i] = c
 		starting.Go(func() (err error) {
-			c.broker, err = stack.StartRabbitMQ(r.ctx, stack.RabbitMQConfig{})
+			c.broker, err = stack.StartRabbitMQ(r.ctx, stack.RabbitMQConfig{OneThread: true})
 			return err
 		})
 	}

@@ -32,7 +32,7 @@ type RabbitMQConfig struct {
 type RabbitMQ struct {
 	daemon
 	scripts, erlang     string
-	password            string
+	password, threads   string
 	secure, peers, epmd *freeport.Port
 	mapper              *Process
 }
@@ -41,6 +41,9 @@ type RabbitMQ struct {
 func StartRabbitMQ(ctx context.Context, config RabbitMQConfig) (_ *RabbitMQ, err error) {
 	r := &RabbitMQ{daemon: daemon{stop: syscall.SIGTERM, kill: syscall.SIGKILL}, password: rand.Text()}
 	defer closeIfFailed(r, "RabbitMQ", &err)
+	if config.OneThread {
+		r.threads = " +S 1:1"
+	}
 	if r.scripts, r.erlang, err = programs.RabbitMQ(); err != nil {
 		return nil, err
 	}
@@ -159,7 +162,7 @@ func (r *RabbitMQ) command(ctx context.Context, program string, args ...string) 
 		"RABBITMQ_ADVANCED_CONFIG_FILE=" + r.file("advanced.config"), "RABBITMQ_CONF_ENV_FILE=" + r.file("env.conf"),
 		"RABBITMQ_ENABLED_PLUGINS_FILE=" + r.file("plugins"),
 		"RABBITMQ_MNESIA_BASE=" + r.file("data"), "RABBITMQ_LOG_BASE=" + r.file("log"),
-		"RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=" + loopback, "RABBITMQ_CTL_ERL_ARGS=" + loopback,
+		"RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=" + loopback + r.threads, "RABBITMQ_CTL_ERL_ARGS=" + loopback,
 		"RABBITMQ_SCHEDULER_BIND_TYPE=u", // The machine is shared.
 		"RABBITMQ_ALLOW_INPUT=1",         // The script then becomes the server instead of its parent.
 	}
