@@ -62,7 +62,7 @@ func Silence(ctx context.Context, pid int, chosen func(local, remote net.IP) boo
 			continue
 		}
 		known = open
-		sockets, err := fs.NetTCP()
+		sockets, err := fs.NetTCP() //nolint:staticcheck // It is slow on hosts with many sockets, and a namespace has few.
 		if err != nil {
 			return err
 		}
