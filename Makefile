@@ -4,7 +4,7 @@ SERVERS ?=
 PKG ?= ./...
 TESTFLAGS ?=
 # The programs under bench/ to run, and their flags.
-BENCH ?= mirror queue http proxy batch cdr console
+BENCH ?= mirror scale queue http proxy batch cdr console
 BENCHFLAGS ?=
 DRILL ?= drill centers soak
 DRILLFLAGS ?=

@@ -214,8 +214,8 @@ func TestTAP(t *testing.T) {
 		expect(t, set, tap(wrap, 3), "", "wrong-count: the trailer counts 3 records, and the file has 4")
 	}
 	dearer := strings.Replace(tap(element, 4), signed(9250), signed(9251), 1)
-	expect(t, set, dearer, "", "wrong-count: the trailer's total of total_units is 9251, and the records add up to 9250…")
-	expect(t, compile(t, "f: {use: tap3, trailer: {totals: {total_units: none}}}"), dearer, "subtype", "mo", "mt", "gprs", "rejected: …")
+	expect(t, compile(t, "f: {use: tap3, trailer: {totals: {total_units: 15/415}}}"), dearer, "", "wrong-count: the trailer's total of total_units is 9251, and the records add up to 9250…")
+	expect(t, set, dearer, "subtype", "mo", "mt", "gprs", "rejected: …")
 	test := tap(func(bits byte, tag int, parts ...string) string {
 		if tag == 4 {
 			parts = append(parts, element(application, 110, "T"))

@@ -123,7 +123,7 @@ type Trailer struct {
 	// Count is the place of the number of records, and Plus the number of other lines that it counts.
 	Count string `yaml:"count"`
 	Plus  int    `yaml:"plus"`
-	// Totals has the place of the sum of each of some fields, or none.
+	// Totals has the place of the sum of each of some fields.
 	Totals map[string]string `yaml:"totals"`
 }
 

@@ -17,7 +17,7 @@ func (f *Format) totalled() []string {
 	if t == nil {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(t.Totals)), func(name string) bool { return t.Totals[name] == "none" })
+	return slices.Sorted(maps.Keys(t.Totals))
 }
 
 func (f *Format) setTotals() error {
@@ -139,7 +139,7 @@ func (t *tally) verify(f *Format) error {
 			found.Value = record.IntValue(0)
 		}
 		if excess := record.Compare(found.Value, stated); excess > 0 || excess < 0 && !found.short {
-			return faultf(WrongCount, "the trailer's total of %s is %s, and the records add up to %s; to take the file all the same, give its format `trailer: {totals: {%[1]s: none}}`", name, &stated, &found.Value)
+			return faultf(WrongCount, "the trailer's total of %s is %s, and the records add up to %s; to take the file all the same, take %[1]s out of its format's `trailer.totals`", name, &stated, &found.Value)
 		}
 	}
 	return nil

@@ -1,6 +1,6 @@
 # GSMA TAP 3.12: a transfer batch, or a notification, which has no calls.
 ber: {class: application, records: 1/3, empty: 2}
-trailer: {count: 15/43, totals: {total_units: 15/415}}
+trailer: {count: 15/43}
 drop: {field: chargeable, is: 0}
 fields:
   sender: {header: [4/196, 196], required: true}
