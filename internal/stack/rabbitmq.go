@@ -24,7 +24,7 @@ import (
 type RabbitMQConfig struct {
 	TLS      bool              // also listen for TLS connections, at TLSURL
 	Settings map[string]string // added to rabbitmq.conf
-	// OneThread is for a busy machine, where threads that wait for each other can make a start take minutes.
+	// OneThread makes a start cheaper, for a broker whose speed does not matter.
 	OneThread bool
 }
 
