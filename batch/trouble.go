@@ -79,8 +79,10 @@ func (t trouble) pieces(c *claim) []piece {
 	tried, rest := c.rows[:t.tried], piece{state: ChunkPending, rows: c.rows[t.tried:]}
 	first, second := tried[:len(tried)/2], tried[len(tried)/2:]
 	switch {
-	case t.remedy == putOff, t.remedy == halveLater && len(tried) == 1:
+	case t.remedy == putOff:
 		return []piece{postponed(c.rows, c.attempts, t.message)}
+	case t.remedy == halveLater && len(tried) == 1:
+		return []piece{postponed(tried, c.attempts, t.message), rest}
 	case t.remedy == halveLater:
 		// The halves start their attempts afresh, since only one of them is likely to be held up.
 		return []piece{postponed(first, 1, t.message), postponed(second, 1, t.message), rest}

@@ -92,25 +92,28 @@ func (d *Dialect) Describe(ctx context.Context, q dialect.Querier, name string, 
 		names = append(names, t.Key())
 	}
 	i, err := dialect.ChooseKey(at.name(), names, wanted)
-	if err == nil && slices.ContainsFunc(names[i], func(name string) bool { return r.field(name).dataType == "timestamp" }) {
-		err = checkSteadyZone(ctx, q, at.name())
-	}
 	if err != nil {
 		return nil, err
+	}
+	switch ambiguous, err := choices[i].isAmbiguous(ctx, q); {
+	case err != nil:
+		return nil, err
+	case ambiguous:
+		return nil, dialect.Refusef("the key of %s has a TIMESTAMP, whose text is ambiguous when the server's time zone leaves summer time; choose another key", at.name())
 	}
 	choices[i].maria, err = isMariaDB(ctx, q)
 	return choices[i], err
 }
 
-// checkSteadyZone refuses a time zone in which two TIMESTAMP keys can have the same text.
-func checkSteadyZone(ctx context.Context, q dialect.Querier, table string) error {
-	var steady bool
-	const halfYear = 181 * 24 * 3600
-	query := fmt.Sprintf("SELECT TIMESTAMPDIFF(SECOND, FROM_UNIXTIME(1704067200), FROM_UNIXTIME(1704067200 + %d)) = %[1]d", halfYear)
-	if err := dialect.One(ctx, q, query, nil, &steady); err != nil || steady {
-		return err
+// isAmbiguous reports whether two keys can have the same text, as TIMESTAMPs can in a zone with summer time.
+func (t *table) isAmbiguous(ctx context.Context, q dialect.Querier) (ambiguous bool, err error) {
+	if !slices.ContainsFunc(t.key, func(c column) bool { return t.field(c.name).dataType == "timestamp" }) {
+		return false, nil
 	}
-	return dialect.Refusef("the key of %s has a TIMESTAMP, whose text is ambiguous when the server's time zone leaves summer time; choose another key", table)
+	const halfYear = 181 * 24 * 3600
+	query := fmt.Sprintf("SELECT TIMESTAMPDIFF(SECOND, FROM_UNIXTIME(1704067200), FROM_UNIXTIME(1704067200 + %d)) <> %[1]d", halfYear)
+	err = dialect.One(ctx, q, query, nil, &ambiguous)
+	return ambiguous, err
 }
 
 func (t *table) Name() string { return t.name() }

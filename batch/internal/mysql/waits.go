@@ -203,6 +203,9 @@ func (e *examination) insertion(ctx context.Context, text sqltext.Text) {
 	if in.Columns == nil {
 		in.Columns = r.namesOf(func(f field) bool { return !f.hidden })
 	}
+	if slices.ContainsFunc(e.calledFunctions(ctx, text), func(f routine) bool { return e.mayLock(ctx, f) }) {
+		in.Query = nil // To find the parents, the query would run a second time, and so would the function's changes.
+	}
 	for _, k := range e.foreignKeys(ctx, r.place, asChild) {
 		p := parent{foreignKey: k, width: len(in.Columns), query: in.Query}
 		for _, name := range k.columns {
@@ -232,7 +235,7 @@ func (e *examination) change(ctx context.Context, text sqltext.Text) {
 	if r == nil {
 		return
 	}
-	entries, keys, own := e.consequences(ctx, text, r), r.keys(), r == e.relation
+	entries, keys, own := e.consequences(ctx, text, r), e.steadyKeys(ctx, r), r == e.relation
 	switch {
 	case own && confined && !change.HasSubquery():
 		e.entries = entries
@@ -244,6 +247,15 @@ func (e *examination) change(ctx context.Context, text sqltext.Text) {
 	default:
 		e.pin = &pin{keys[0], change, "", entries}
 	}
+}
+
+// steadyKeys returns the keys whose text leads back to the same row.
+func (e *examination) steadyKeys(ctx context.Context, r *relation) []*table {
+	return slices.DeleteFunc(r.keys(), func(t *table) bool {
+		ambiguous, err := t.isAmbiguous(ctx, e.session)
+		e.note(err)
+		return ambiguous
+	})
 }
 
 // join examines a change of several tables, which locks what it reads in any of them. If it is confined,
