@@ -93,7 +93,11 @@ func (o Options) describe(ctx context.Context, addr string, known *Topology) (*T
 		if err = errors.Join(err, nodes.Err()); err != nil {
 			return nil, err
 		}
-		return parseCluster(slots, string(nodes.Bytes()), addr)
+		t, err := parseCluster(slots, string(nodes.Bytes()), addr)
+		if err == nil {
+			o.keepUnlessMostAgree(ctx, t, known)
+		}
+		return t, err
 	case strings.HasPrefix(refusal.Error(), "NOAUTH"):
 		return nil, fmt.Errorf("%w Give the grid's password", refusal)
 	case !server.NotClustered(refusal):

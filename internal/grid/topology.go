@@ -16,8 +16,11 @@ import (
 // A Group is a primary with its replicas, as host:port pairs.
 type Group struct {
 	Primary string
-	// Replicas is sorted, and leaves out those that the grid has declared failed.
+	// Replicas is sorted, and leaves out those that most primaries agree have failed.
 	Replicas []string
+	// accused has the address of each further replica that one server says has failed, by its ID. Only
+	// discovery uses it.
+	accused map[string]string
 }
 
 // A Topology says which group owns each hash slot. It never changes once made.
@@ -102,7 +105,7 @@ func parseCluster(slots resp.Value, nodes, origin string) (*Topology, error) {
 		if _, known := groups[id]; !known {
 			groups[id] = count
 			count++
-			t.Groups = append(t.Groups, Group{Primary: addrs[id], Replicas: workingReplicas(members.ReplicasOf(id), origin, addrs)})
+			t.Groups = append(t.Groups, newGroup(id, members.ReplicasOf(id), origin, addrs))
 		}
 		t.owners[slot] = groups[id]
 	}
@@ -146,14 +149,21 @@ func hostOf(fields []resp.Value) string {
 	return host
 }
 
-// workingReplicas returns the sorted addresses of the replicas that have not been declared failed.
-func workingReplicas(replicas server.Nodes, origin string, addrs map[string]string) []string {
-	var working []string
+// newGroup returns the group of the primary with the given ID, as the server at origin sees it.
+func newGroup(id string, replicas server.Nodes, origin string, addrs map[string]string) Group {
+	g := Group{Primary: addrs[id]}
 	for _, node := range replicas {
-		if !node.Is("fail") && !node.Is("noaddr") {
-			working = append(working, cmp.Or(addrs[node.ID], ResolveAddr(node.Addr, origin)))
+		switch addr := cmp.Or(addrs[node.ID], ResolveAddr(node.Addr, origin)); {
+		case node.Is("noaddr"):
+		case node.Is("fail"):
+			if g.accused == nil {
+				g.accused = map[string]string{}
+			}
+			g.accused[node.ID] = addr
+		default:
+			g.Replicas = append(g.Replicas, addr)
 		}
 	}
-	slices.Sort(working)
-	return working
+	slices.Sort(g.Replicas)
+	return g
 }
