@@ -145,12 +145,12 @@ func charge(ctx context.Context, tx *batch.Tx) error {
 	return err
 }
 
-// steady gives chunks of a fixed size, however busy the machine is, and lets the job add its receipts.
+// steady gives chunks of a fixed size, however busy the machine is.
 func steady(rows int) batch.Options {
-	return batch.Options{Workers: 1, ChunkRows: rows, ChunkTime: time.Hour, HungAfter: patience, MaxSlotLag: batch.Off, AllowWaitsIn: []string{"receipts"}}
+	return batch.Options{Workers: 1, ChunkRows: rows, ChunkTime: time.Hour, HungAfter: patience, MaxSlotLag: batch.Off}
 }
 
-// allowing lets the job wait in some more places.
+// allowing lets the job wait in some places.
 func allowing(o batch.Options, places ...string) batch.Options {
 	o.AllowWaitsIn = append(o.AllowWaitsIn, places...)
 	return o

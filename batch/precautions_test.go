@@ -17,8 +17,8 @@ func TestLockingParentsOnMySQLCallsNoFunctionThatChangesRows(t *testing.T) {
 	b.exec(`CREATE FUNCTION debit(card bigint) RETURNS int DETERMINISTIC MODIFIES SQL DATA
 		BEGIN UPDATE owners SET n = n + 1 WHERE id = card; RETURN 1; END`)
 	job := meeting{name: "fee", sql: "INSERT INTO letters SELECT id, debit(id) FROM cards WHERE {{chunk}}"}.job()
-	b.refused(job, allowing(steady(4), "letters", "debit"), "allow_waits_in: [tariffs]")
-	b.run(job, allowing(steady(4), "letters", "debit", "tariffs"), nil)
+	b.refused(job, allowing(steady(4), "debit"), "allow_waits_in: [tariffs]")
+	b.run(job, allowing(steady(4), "debit", "tariffs"), nil)
 	b.expect(4, "SELECT count(*) FROM owners WHERE n = 1")
 }
 

@@ -106,7 +106,7 @@ func TestTheJobGivesWayWithoutWaitingAtRowsOfOtherTables(t *testing.T) {
 			done: "SELECT 4 - count(*) FROM owners",
 		}}
 		for _, m := range meetings {
-			if why := b.meet(m, allowing(steady(4), "letters")); why == "" || b.isMySQL() && !strings.Contains(why, "NOWAIT") {
+			if why := b.meet(m, steady(4)); why == "" || b.isMySQL() && !strings.Contains(why, "NOWAIT") {
 				b.Errorf("%s: it gave way with %q", m.name, why)
 			}
 		}
@@ -123,10 +123,11 @@ func TestNoCustomerWhoHasLockedAGapIsADeadlockVictim(t *testing.T) {
 			done: "SELECT count(*) FROM cards WHERE code = id * 10 + 100",
 		}, {
 			name: "a row", customer: "SELECT * FROM ledger WHERE id = 2 FOR UPDATE", places: "ledger",
-			sql:  "INSERT INTO ledger SELECT id FROM cards WHERE {{chunk}}",
+			sql:  "REPLACE INTO ledger SELECT id FROM cards WHERE {{chunk}}",
 			done: "SELECT count(*) FROM ledger",
 		}} {
 			if !b.isMySQL() {
+				m.sql = strings.Replace(m.sql, "REPLACE", "INSERT", 1)
 				if why := b.meet(m, steady(4)); (why == "") != b.isPostgres() {
 					b.Errorf("%s: it gave way with %q", m.name, why)
 				}
@@ -153,23 +154,25 @@ func TestMySQLRefusesEveryWaitThatCannotBePrevented(t *testing.T) {
 		CREATE FUNCTION pure(n int) RETURNS int DETERMINISTIC RETURN n + 1;
 		CREATE VIEW seen AS SELECT * FROM owners`)
 	for sql, places := range map[string]string{
-		"UPDATE cards SET balance = pure(code) WHERE {{chunk}}":                                     "",
-		"UPDATE notes SET c = a + b WHERE {{chunk}}":                                                "",
-		"DELETE FROM cards WHERE {{chunk}} AND id IN (SELECT id FROM owners)":                       "",
-		"UPDATE cards SET id = -id WHERE {{chunk}}":                                                 "cards.PRIMARY, cards.by_code",
-		"UPDATE cards SET balance = tariff() WHERE {{chunk}}":                                       "tariff",
-		"UPDATE cards c JOIN owners o ON o.id = c.id SET c.balance = n WHERE {{chunk c}}":           "owners",
-		"UPDATE cards c, cards d SET c.balance = d.balance WHERE {{chunk c}} AND d.id = 1":          "cards",
-		"UPDATE notes SET a = 1, b = 2 WHERE {{chunk}}":                                             "notes.doubled, notes.negated",
-		"DELETE FROM notes WHERE {{chunk}}":                                                         "notes.mail, notes.negated",
-		"UPDATE stamps SET n = 1 WHERE {{chunk}}":                                                   "stamps.at",
-		"DELETE FROM stamps WHERE {{chunk}}":                                                        "parts, bits",
-		"UPDATE parts SET stamp = 1 WHERE {{chunk}}":                                                "parts.stamp, stamps",
-		"UPDATE receipts SET fee = 1 WHERE {{chunk}}":                                               "receipts",
-		"INSERT letters SELECT id, 1 FROM cards WHERE {{chunk}} ON DUPLICATE KEY UPDATE tariff = 2": "letters, tariffs",
-		"UPDATE seen SET n = 1 WHERE {{chunk}}":                                                     "seen",
-		"INSERT INTO ledger SELECT id FROM cards WHERE {{chunk}}":                                   "ledger, audit",
-		"INSERT INTO letters VALUES ((SELECT count(*) FROM cards WHERE {{chunk}}), 1)":              "letters, cards, tariffs",
+		"UPDATE cards SET balance = pure(code) WHERE {{chunk}}":                                           "",
+		"INSERT INTO receipts (id, fee) SELECT id, 1 FROM cards WHERE {{chunk}}":                          "",
+		"INSERT INTO cards (id, status, balance, charges) SELECT -id, 0, 0, 0 FROM cards WHERE {{chunk}}": "cards",
+		"UPDATE notes SET c = a + b WHERE {{chunk}}":                                                      "",
+		"DELETE FROM cards WHERE {{chunk}} AND id IN (SELECT id FROM owners)":                             "",
+		"UPDATE cards SET id = -id WHERE {{chunk}}":                                                       "cards.PRIMARY, cards.by_code",
+		"UPDATE cards SET balance = tariff() WHERE {{chunk}}":                                             "tariff",
+		"UPDATE cards c JOIN owners o ON o.id = c.id SET c.balance = n WHERE {{chunk c}}":                 "owners",
+		"UPDATE cards c, cards d SET c.balance = d.balance WHERE {{chunk c}} AND d.id = 1":                "cards",
+		"UPDATE notes SET a = 1, b = 2 WHERE {{chunk}}":                                                   "notes.doubled, notes.negated",
+		"DELETE FROM notes WHERE {{chunk}}":                                                               "notes.mail, notes.negated",
+		"UPDATE stamps SET n = 1 WHERE {{chunk}}":                                                         "stamps.at",
+		"DELETE FROM stamps WHERE {{chunk}}":                                                              "parts, bits",
+		"UPDATE parts SET stamp = 1 WHERE {{chunk}}":                                                      "parts.stamp, stamps",
+		"UPDATE receipts SET fee = 1 WHERE {{chunk}}":                                                     "receipts",
+		"INSERT letters SELECT id, 1 FROM cards WHERE {{chunk}} ON DUPLICATE KEY UPDATE tariff = 2":       "letters, tariffs",
+		"UPDATE seen SET n = 1 WHERE {{chunk}}":                                                           "seen",
+		"INSERT INTO ledger SELECT id FROM cards WHERE {{chunk}}":                                         "audit",
+		"INSERT INTO letters VALUES ((SELECT count(*) FROM cards WHERE {{chunk}}), 1)":                    "cards, tariffs",
 	} {
 		job, want := meeting{name: "fee", sql: sql}.job(), "allow_waits_in: ["+places+"]"
 		if places != "" {

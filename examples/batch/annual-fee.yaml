@@ -18,5 +18,3 @@ sql:
 assert:
   - succeeded + failed = rows
   - debited = succeeded
-# Only the job writes to these tables, and nobody locks their rows. MySQL needs that promise.
-allow_waits_in: [card_fail, card_succ]

@@ -12,5 +12,3 @@ sql:
 assert: posted = rows
 checks: SELECT coalesce(sum(amount), 0) = {{interest}} AND count(*) = {{rows}} FROM postings WHERE posted = {{day}}
 rebuild_indexes: postings
-# Only the job writes to this table, and nobody locks its rows. MySQL needs that promise.
-allow_waits_in: postings

@@ -186,8 +186,12 @@ func (e *examination) insertion(ctx context.Context, text sqltext.Text) {
 	if r == nil {
 		return
 	}
-	e.mayWait(e.called(r.place), "adds rows to %s, where another transaction may have locked the gap")
-	in, set := text.Insertion(), e.triggers(ctx, r, "INSERT")
+	// Recording its results in another table is what nearly every job does, so that alone is not refused.
+	in := text.Insertion()
+	if r == e.relation || in.Upserts {
+		e.mayWait(e.called(r.place), "adds rows to %s, where another transaction may have locked the gap")
+	}
+	set := e.triggers(ctx, r, "INSERT")
 	if in.Upserts {
 		e.triggers(ctx, r, "UPDATE")
 		e.triggers(ctx, r, "DELETE")

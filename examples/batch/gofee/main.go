@@ -50,11 +50,7 @@ func charge(ctx context.Context, url string, key []byte) (batch.Report, error) {
 		Func: func(ctx context.Context, tx *batch.Tx, rows []batch.Row) error {
 			return chargeChunk(ctx, tx, rows, key)
 		},
-	}, batch.Options{
-		Log: slog.Default(),
-		// Only the job writes to these tables, and nobody locks their rows. MySQL needs that promise.
-		AllowWaitsIn: []string{"card_succ", "card_fail"},
-	})
+	}, batch.Options{Log: slog.Default()})
 }
 
 func chargeChunk(ctx context.Context, tx *batch.Tx, rows []batch.Row, key []byte) error {
