@@ -38,10 +38,11 @@ test-zookeeper:
 	@$(setup) zookeeper
 	go test -count=1 -tags zookeeper ./internal/coord/zookeeper
 
+# The linter's cache holds paths, so one that another checkout has filled gives false findings.
 lint:
 	@$(setup) lint
 	go vet -tags zookeeper $(PKG)
-	$(with_tools) golangci-lint run $(PKG)
+	$(with_tools) GOLANGCI_LINT_CACHE=$(CURDIR)/bin/lint-cache golangci-lint run $(PKG)
 	GOOS=darwin go build $(PKG)
 
 bench: all-servers build
