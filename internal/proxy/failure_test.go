@@ -282,6 +282,10 @@ func TestWritesDoNotWaitForAReplicasFirstCopy(t *testing.T) {
 		return info["master_link_status"] == "up"
 	})
 	awaitReply(c, "WAIT 1 0", "1")
+	stacktest.Await(t, "the proxy lets go of the replica", func() bool {
+		info, _ := replica.Fields(ctx, "INFO", "clients")
+		return info["connected_clients"] == "2" // Its primary, and this test.
+	})
 }
 
 func TestReadsFromReplicasFallBackToThePrimary(t *testing.T) {

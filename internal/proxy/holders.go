@@ -28,7 +28,7 @@ func (p *Proxy) receivers(ctx context.Context, topology *grid.Topology) ([]strin
 		return nil, nil
 	}
 	primaries := primariesOf(topology)
-	replies, errs := p.askEach(ctx, primaries, []string{"CLUSTER", "NODES"})
+	replies, errs := askEach(ctx, p.grid, primaries, []string{"CLUSTER", "NODES"})
 	if err := errors.Join(errs...); err != nil {
 		return nil, err
 	}
@@ -69,7 +69,7 @@ type answer struct {
 // must be safe to repeat.
 func (p *Proxy) askHolders(ctx context.Context, args ...string) (answers []answer, err error) {
 	ask := func(addrs []string) error {
-		replies, errs := p.askEach(ctx, addrs, args)
+		replies, errs := askEach(ctx, p.grid, addrs, args)
 		for i, addr := range addrs {
 			answers = append(answers, answer{addr, replies[i]})
 		}

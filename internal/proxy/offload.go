@@ -48,11 +48,11 @@ func texts(args [][]byte) []string {
 }
 
 // askEach sends a command once to each server, and returns their replies and errors.
-func (p *Proxy) askEach(ctx context.Context, addrs, args []string) ([]resp.Value, []error) {
+func askEach(ctx context.Context, client *grid.Client, addrs, args []string) ([]resp.Value, []error) {
 	replies, errs := make([]resp.Value, len(addrs)), make([]error, len(addrs))
 	var asking sync.WaitGroup
 	for i, addr := range addrs {
-		asking.Go(func() { replies[i], errs[i] = p.grid.CommandAt(ctx, addr, args...) })
+		asking.Go(func() { replies[i], errs[i] = client.CommandAt(ctx, addr, args...) })
 	}
 	asking.Wait()
 	return replies, errs
@@ -62,7 +62,7 @@ func (p *Proxy) askEach(ctx context.Context, addrs, args []string) ([]resp.Value
 func (p *Proxy) askAll(ctx context.Context, args ...string) (replies []resp.Value, err error) {
 	err = p.persist(ctx, func(topology *grid.Topology) error {
 		var errs []error
-		replies, errs = p.askEach(ctx, primariesOf(topology), args)
+		replies, errs = askEach(ctx, p.grid, primariesOf(topology), args)
 		return errors.Join(errs...)
 	})
 	return replies, err
@@ -92,7 +92,7 @@ func (p *Proxy) persist(ctx context.Context, attempt func(*grid.Topology) error)
 
 // durably runs a write through the grid client, and then waits for the replicas of every group.
 func (p *Proxy) durably(ctx context.Context, write func() error) error {
-	newcomers := p.findNewcomers()
+	newcomers := p.findNewcomers(p.grid)
 	disconnects := p.grid.Disconnects()
 	if err := write(); err != nil || p.options.SkipReplicaWait {
 		return err
