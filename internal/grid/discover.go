@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"net"
 	"slices"
 	"strings"
 	"sync"
@@ -89,13 +90,13 @@ func (o Options) describe(ctx context.Context, addr string, known *Topology) (*T
 	}
 	switch refusal := slots.Err(); {
 	case refusal == nil:
-		nodes, err := Exchange(ctx, socket, "CLUSTER", "NODES")
-		if err = errors.Join(err, nodes.Err()); err != nil {
+		members, err := readNodes(ctx, socket)
+		if err != nil {
 			return nil, err
 		}
-		t, err := parseCluster(slots, string(nodes.Bytes()), addr)
+		t, accused, err := parseCluster(slots, members, addr)
 		if err == nil {
-			o.keepUnlessMostAgree(ctx, t, known)
+			o.dropFailed(ctx, t, known, accused)
 		}
 		return t, err
 	case strings.HasPrefix(refusal.Error(), "NOAUTH"):
@@ -110,4 +111,12 @@ func (o Options) describe(ctx context.Context, addr string, known *Topology) (*T
 		return nil, err
 	}
 	return parseRole(role, addr)
+}
+
+func readNodes(ctx context.Context, socket net.Conn) (server.Nodes, error) {
+	nodes, err := Exchange(ctx, socket, "CLUSTER", "NODES")
+	if err = errors.Join(err, nodes.Err()); err != nil {
+		return nil, err
+	}
+	return server.ParseNodes(string(nodes.Bytes()))
 }

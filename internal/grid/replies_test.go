@@ -8,6 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/sidingdb/siding/internal/grid/server"
 	"github.com/sidingdb/siding/internal/resp"
 )
 
@@ -47,7 +48,8 @@ func FuzzParseTopology(f *testing.F) {
 	f.Fuzz(func(t *testing.T, stream []byte, nodes string) {
 		reply, _ := resp.Cut(stream)
 		single, _ := parseRole(reply, "origin:1")
-		cluster, _ := parseCluster(reply, nodes, "origin:1")
+		members, _ := server.ParseNodes(nodes)
+		cluster, _, _ := parseCluster(reply, members, "origin:1")
 		for _, topology := range []*Topology{single, cluster} {
 			for slot := 0; topology != nil && slot < Slots; slot++ {
 				if topology.primaryOf(slot) == "" {

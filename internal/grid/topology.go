@@ -18,9 +18,6 @@ type Group struct {
 	Primary string
 	// Replicas is sorted, and leaves out those that most primaries agree have failed.
 	Replicas []string
-	// accused has the address of each further replica that one server says has failed, by its ID. Only
-	// discovery uses it.
-	accused map[string]string
 }
 
 // A Topology says which group owns each hash slot. It never changes once made.
@@ -78,38 +75,35 @@ func parseRole(role resp.Value, origin string) (*Topology, error) {
 }
 
 // parseCluster reads the replies to CLUSTER SLOTS and CLUSTER NODES. The first has the endpoints
-// that clients should use, but hides a replica until it is known to have received a write.
-func parseCluster(slots resp.Value, nodes, origin string) (*Topology, error) {
+// that clients should use, but hides a replica until it is known to have received a write. Replicas
+// that the server says have failed are in their groups, and also in accused.
+func parseCluster(slots resp.Value, members server.Nodes, origin string) (t *Topology, accused []suspect, err error) {
 	var ownerIDs [Slots]string
 	addrs := map[string]string{}
 	for entry := range slots.Elements() {
 		first, last, owner, err := parseRange(entry, origin, addrs)
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		for slot := first; slot <= last; slot++ {
 			ownerIDs[slot] = owner
 		}
 	}
-	members, err := server.ParseNodes(nodes)
-	if err != nil {
-		return nil, err
-	}
-	t := &Topology{Cluster: true}
+	t = &Topology{Cluster: true}
 	groups := map[string]uint16{}
 	var count uint16
 	for slot, id := range &ownerIDs {
 		if id == "" {
-			return nil, fmt.Errorf("no group owns hash slot %d; finish creating the cluster, or repair it", slot)
+			return nil, nil, fmt.Errorf("no group owns hash slot %d; finish creating the cluster, or repair it", slot)
 		}
 		if _, known := groups[id]; !known {
-			groups[id] = count
+			group, failed := newGroup(id, members.ReplicasOf(id), origin, addrs)
+			groups[id], t.Groups, accused = count, append(t.Groups, group), append(accused, failed...)
 			count++
-			t.Groups = append(t.Groups, newGroup(id, members.ReplicasOf(id), origin, addrs))
 		}
 		t.owners[slot] = groups[id]
 	}
-	return t, nil
+	return t, accused, nil
 }
 
 // parseRange reads one entry of CLUSTER SLOTS, and adds its servers to addrs under their IDs.
@@ -150,20 +144,17 @@ func hostOf(fields []resp.Value) string {
 }
 
 // newGroup returns the group of the primary with the given ID, as the server at origin sees it.
-func newGroup(id string, replicas server.Nodes, origin string, addrs map[string]string) Group {
-	g := Group{Primary: addrs[id]}
+func newGroup(id string, replicas server.Nodes, origin string, addrs map[string]string) (g Group, accused []suspect) {
+	g.Primary = addrs[id]
 	for _, node := range replicas {
-		switch addr := cmp.Or(addrs[node.ID], ResolveAddr(node.Addr, origin)); {
-		case node.Is("noaddr"):
-		case node.Is("fail"):
-			if g.accused == nil {
-				g.accused = map[string]string{}
-			}
-			g.accused[node.ID] = addr
-		default:
-			g.Replicas = append(g.Replicas, addr)
+		if node.Is("noaddr") {
+			continue
+		}
+		addr := cmp.Or(addrs[node.ID], ResolveAddr(node.Addr, origin))
+		if g.Replicas = append(g.Replicas, addr); node.Is("fail") {
+			accused = append(accused, suspect{id: node.ID, addr: addr, primary: g.Primary})
 		}
 	}
 	slices.Sort(g.Replicas)
-	return g
+	return g, accused
 }
