@@ -32,7 +32,8 @@ type journal struct {
 
 	mu  sync.Mutex
 	now int64
-	// entries is a ring that grows to size, and written counts all entries ever made.
+	// entries is a ring that fills up to size, and written counts all entries ever made. It is allocated
+	// whole at the first, so that the heap does not go on growing for as long as the ring takes to fill.
 	entries       []journalEntry
 	size, written int
 }
@@ -58,9 +59,10 @@ func (j *journal) begin() {
 func (j *journal) end() { j.mu.Unlock() }
 
 func (j *journal) add(hash []byte, op operation) *journalEntry {
-	if len(j.entries) < j.size {
-		j.entries = append(j.entries, journalEntry{})
+	if j.entries == nil {
+		j.entries = make([]journalEntry, 0, j.size)
 	}
+	j.entries = j.entries[:min(j.written+1, j.size)]
 	e := &j.entries[j.written%j.size]
 	*e = journalEntry{hash: maphash.Bytes(j.seed, hash), time: j.now, operation: op}
 	j.written++
