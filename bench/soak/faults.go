@@ -157,17 +157,24 @@ func (r *rig) strikeProcess(f fault, p *process) error {
 	}); err != nil {
 		return err
 	}
-	if f.action == cut && r.isolated {
+	strike := func() error {
+		return r.strike(f, p.name, victim{pids: []int{p.pid()}, links: []*relay.Link{&p.link}, kill: func() { _ = p.end(syscall.SIGKILL) }, revive: p.start})
+	}
+	if f.action != cut || !r.isolated {
+		return strike()
+	}
+	// A cut that did not last is made again.
+	return r.Await(func() error {
 		ctx, heal := context.WithCancel(r.ctx)
 		healed := make(chan error)
 		go func() { healed <- netns.Silence(ctx, p.pid(), p.usesGrid) }()
-		defer func() {
-			if heal(); <-healed != nil {
-				r.journal.Printf("%s was not cut off from the grid throughout", p.name)
-			}
-		}()
-	}
-	return r.strike(f, p.name, victim{pids: []int{p.pid()}, links: []*relay.Link{&p.link}, kill: func() { _ = p.end(syscall.SIGKILL) }, revive: p.start})
+		err := strike()
+		heal()
+		if err = errors.Join(err, <-healed); err != nil {
+			r.journal.Printf("%s was not cut off throughout: %v", p.name, err)
+		}
+		return err
+	})
 }
 
 // usesGrid picks connections with the grids' hosts, except those that an agent makes to its own. So an API

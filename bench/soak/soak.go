@@ -75,6 +75,7 @@ func soak(parent context.Context, s settings, out io.Writer) (err error) {
 		err = errors.Join(append(r.broken, err)...)
 	}
 	if err != nil {
+		r.journal.Printf("the soak has failed: %v", err)
 		text, _ := os.ReadFile(journal.Name()) // It has just been written.
 		fmt.Fprintf(out, "\nWhat was done:\n%s", text)
 	}
