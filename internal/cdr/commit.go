@@ -35,13 +35,16 @@ func (s *stage) check(state *ledger.State) error {
 			return errStale
 		}
 	}
-	since := slices.DeleteFunc(slices.Clone(state.Unended), func(u ledger.Unended) bool { return slices.Contains(s.unended, u) })
+	since := slices.DeleteFunc(slices.Clone(state.Unended), func(u ledger.Unended) bool { return slices.Contains(s.began.Unended, u) })
 	for _, j := range s.jobs {
 		if err := j.checkStrangers(since); err != nil {
 			return err
 		}
 	}
 	if s.held != nil && state.Held.Merges != s.before.Held.Merges {
+		return errConflict
+	}
+	if len(s.duplicates) > 0 && !slices.Equal(state.Withdrawn, s.before.Withdrawn) { // one may repeat nothing now
 		return errConflict
 	}
 	return s.checkFresh(state.Runs)
@@ -52,9 +55,13 @@ func (s *stage) commit(state *ledger.State) (*ledger.Commit, error) {
 	if err := s.check(state); err != nil {
 		return nil, err
 	}
+	doubts, err := s.doubts()
+	if err != nil {
+		return nil, err
+	}
 	c := &ledger.Commit{
 		Time: s.now(), Released: s.released, Held: s.held, Sequences: map[string]int64{},
-		Moves: slices.Clone(s.moves), Removes: s.removes, Withdrawn: s.withdrawn, Restored: s.restored,
+		Moves: slices.Clone(s.moves), Removes: s.removes, Withdrawn: s.withdrawn, Restored: s.restored, Doubts: doubts,
 	}
 	if !s.correcting {
 		c.Out = s.Out

@@ -56,7 +56,7 @@ func sinceReprocessing(passes []*ledger.Entry) []*ledger.Entry {
 func (j *job) recall() error {
 	j.fates = map[int64]fate{}
 	passes := sinceReprocessing(j.passes)
-	if j.replays && passes[0].Action != ledger.Reprocess {
+	if j.replays && !j.reviews && passes[0].Action != ledger.Reprocess {
 		passes = nil // nothing is owned
 	}
 	for _, pass := range passes {

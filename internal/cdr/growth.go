@@ -34,7 +34,7 @@ func (j *job) identify(ctx context.Context, modified time.Time) error {
 		}
 		earlier = append(earlier, last)
 	}
-	strangers, err := j.strangers(j.unit.unended, j.unit.jobs)
+	strangers, err := j.strangers(j.unit.began.Unended, j.unit.jobs)
 	if err != nil {
 		return err
 	}

@@ -46,8 +46,9 @@ type job struct {
 	// passes are the file's earlier ones, and fates what they did with its records, if that matters.
 	passes []*ledger.Entry
 	fates  map[int64]fate
-	// replays says that the records are those that the last pass left rejected.
+	// replays says that the records are those that the last pass left rejected, and then those in freed.
 	replays bool
+	freed   []format.Rejection
 	// summer, if set, is to give the entry its Sum.
 	summer *summer
 	// tails and seams have the ends of the shorter files that this one starts with, and cuts those that were fragments.
@@ -157,7 +158,7 @@ func (j *job) again(ctx context.Context) (err error) {
 		return err
 	}
 	last := j.passes[len(j.passes)-1]
-	if j.action == ledger.Recycle && last.RejectsFile == "" {
+	if j.action == ledger.Recycle && !j.reviews && last.RejectsFile == "" {
 		return nil
 	}
 	j.entry = last.Next(j.action, ledger.Done)
@@ -173,6 +174,13 @@ func (j *job) again(ctx context.Context) (err error) {
 		if err := j.recall(); err != nil {
 			return err
 		}
+	}
+	if j.reviews {
+		if err := j.free(ctx); err != nil || j.freed == nil {
+			j.entry = nil
+			return err
+		}
+		j.entry.Note = "what was taken for a duplicate of a fragment has been processed again, since the fragment's record has come whole"
 	}
 	if !j.replays {
 		if err := j.reopen(ctx); err != nil {
@@ -258,8 +266,6 @@ func (j *job) describe(r *format.Reader) (err error) {
 	if r.Unended() && j.action == ledger.Process {
 		e.Opening = sumOf(openingOf(j.content))
 	}
-	if e.Head = nil; len(e.Reasons) > 0 {
-		e.Head, err = json.Marshal(r.Head())
-	}
+	e.Head, err = json.Marshal(r.Head())
 	return err
 }

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -16,9 +15,6 @@ import (
 	"github.com/sidingdb/siding/internal/cdr/ledger"
 	"github.com/sidingdb/siding/internal/cdr/route"
 )
-
-// replayBytes is about how much of a file of rejects makes one block.
-const replayBytes = 256 << 10
 
 func rejectOf(file string, r format.Rejection) Reject {
 	reject := Reject{File: file, Record: r.Position, Line: r.Line, Offset: r.Offset, Reason: r.Reason, Bytes: r.Data}
@@ -86,50 +82,3 @@ func Rejects(state string, limit int) ([]Reject, error) {
 	}
 	return rejects, nil
 }
-
-// A replay gives the records that a pass has rejected.
-type replay struct {
-	formats *format.Set
-	head    format.Head
-	file    *os.File
-	lines   *json.Decoder
-	// left is how many records the ledger says are still to come.
-	left int64
-}
-
-func (j *job) openReplay() (blocks, error) {
-	last := j.passes[len(j.passes)-1]
-	r := &replay{formats: j.unit.rules.Formats, left: last.Rejected}
-	if err := json.Unmarshal(last.Head, &r.head); err != nil {
-		return nil, inputError{fmt.Errorf("read the header that was kept of it: %w", err)}
-	}
-	var err error
-	if r.file, err = os.Open(j.unit.session.Path(last.RejectsFile)); err != nil {
-		return nil, inputError{err}
-	}
-	r.lines = json.NewDecoder(r.file)
-	return r, nil
-}
-
-func (r *replay) Next(b *format.Block) error {
-	var batch []format.Rejection
-	for from := r.lines.InputOffset(); r.lines.More() && r.lines.InputOffset()-from < replayBytes; r.left-- {
-		var line Reject
-		if err := r.lines.Decode(&line); err != nil {
-			return inputError{fmt.Errorf("read %s: %w", r.file.Name(), err)}
-		}
-		batch = append(batch, format.Rejection{Position: line.Record, Line: line.Line, Offset: line.Offset, Data: append(line.Bytes, line.Text...)})
-	}
-	switch {
-	case len(batch) > 0:
-		if err := r.formats.Replay(r.head, batch, b); err != nil {
-			return inputError{fmt.Errorf("these rules cannot read its rejects: %s", err.Error())}
-		}
-		return nil
-	case r.left != 0:
-		return inputError{fmt.Errorf("%s does not have as many records as were rejected; a record may be mended there, but none added or removed", r.file.Name())}
-	}
-	return io.EOF
-}
-
-func (r *replay) Close() { _ = r.file.Close() } // it was only read

@@ -64,6 +64,9 @@ func (p *Pass) Run(ctx context.Context, in string, ignore []string, flush bool) 
 		if err == nil {
 			err = p.work(ctx, e, inputs)
 		}
+		if err == nil {
+			err = e.review(ctx, p.Rules, p.report.add)
+		}
 		if err != nil {
 			return err
 		}
@@ -89,7 +92,10 @@ func (p *Pass) Recycle(ctx context.Context) (Report, error) {
 			name, _, _ := strings.Cut(id, "-")
 			inputs = append(inputs, input{name: name, id: id, size: file.Size(), action: ledger.Recycle})
 		}
-		return p.work(ctx, e, inputs)
+		if err := p.work(ctx, e, inputs); err != nil {
+			return err
+		}
+		return e.review(ctx, p.Rules, p.report.add)
 	})
 }
 

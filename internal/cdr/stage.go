@@ -175,7 +175,7 @@ func (s *stage) stageJob(ctx context.Context, j *job) error {
 	}
 	j.counts = e.Counts
 	if j.replays {
-		if e.Rejected == e.Records { // nothing has changed
+		if e.Rejected == e.Records && j.freed == nil { // nothing has changed
 			for _, path := range s.files[files:] {
 				if err := s.drop(path); err != nil {
 					return err
@@ -185,7 +185,10 @@ func (s *stage) stageJob(ctx context.Context, j *job) error {
 			return nil
 		}
 		e.Add(e.Before.Counts, 1)
-		e.Add(ledger.Counts{Records: e.Before.Rejected, Rejected: e.Before.Rejected}, -1)
+		e.Add(ledger.Counts{Records: j.counts.Records, Rejected: e.Before.Rejected, Duplicates: int64(len(j.freed))}, -1)
+	}
+	if e.Rejected+e.Duplicates == 0 {
+		e.Head = nil
 	}
 	if !e.Balanced() {
 		return fmt.Errorf("its records do not add up: %+v", e.Counts)
@@ -294,7 +297,7 @@ func (s *stage) stageDuplicates(ctx context.Context, j *job, e *stagedEntry) err
 			return fmt.Errorf("read it again: %w", err)
 		}
 		for d.Reset(&l.block); d.Next(); {
-			if d.Offset() < j.start {
+			if d.Offset() < j.start && !j.replays {
 				continue
 			}
 			if ordinal++; ordinal <= j.end && s.duplicates.has(ordinal-1) {

@@ -42,6 +42,8 @@ type input struct {
 	regrown bool
 	// id names the file in the ledger, for Recycle and Reprocess.
 	id string
+	// reviews asks Recycle for the duplicates that a withdrawn fragment has freed, and for nothing if there are none.
+	reviews bool
 	// cut, if set, asks for the correction of the fragments from that offset on, and longer starts with the file.
 	cut    *int64
 	longer *io.SectionReader
@@ -107,8 +109,8 @@ type unit struct {
 	dealt []string
 	// withdrawn has the hashes of the fragments that the unit takes back from billing.
 	withdrawn []hashes.Hash
-	// unended is the ledger's when the unit began.
-	unended []ledger.Unended
+	// began is the ledger as it was before the unit read anything.
+	began ledger.Snapshot
 	// leaveAlone is set once the unit stands alone.
 	leaveAlone func()
 }
@@ -173,7 +175,7 @@ func (u *unit) run(ctx context.Context) (result, error) {
 	if err != nil {
 		return result{}, err
 	}
-	u.unended = now.Unended
+	u.began = now
 	if err := u.readAll(ctx); err != nil {
 		return result{}, err
 	}

@@ -173,10 +173,11 @@ func (w *Watcher) serve(ctx context.Context, info ledger.Info, leased func(strin
 	var chores sync.WaitGroup
 	growth := regrowth{engine: e, files: map[string]*archived{}}
 	for topic, chore := range map[string]func() error{
-		"hosts":    func() error { return w.takeOver(ctx, e, leased, end) },
-		"archive":  func() error { return growth.look(ctx) },
-		"hashes":   func() error { return w.tidy(ctx, e) },
-		"sessions": func() error { return w.sweep(ctx, e) },
+		"hosts":      func() error { return w.takeOver(ctx, e, leased, end) },
+		"archive":    func() error { return growth.look(ctx) },
+		"hashes":     func() error { return w.tidy(ctx, e) },
+		"duplicates": func() error { return w.review(ctx, e) },
+		"sessions":   func() error { return w.sweep(ctx, e) },
 	} {
 		chores.Go(func() { w.repeat(ctx, topic, choreEvery, restFactor, chore) })
 	}
@@ -202,6 +203,13 @@ func (w *Watcher) takeOver(ctx context.Context, e *engine, leased func(string) (
 func (w *Watcher) tidy(ctx context.Context, e *engine) error {
 	if set := w.set.Load(); set != nil {
 		return e.tidy(ctx, set.Window)
+	}
+	return nil
+}
+
+func (w *Watcher) review(ctx context.Context, e *engine) error {
+	if set := w.set.Load(); set != nil {
+		return e.review(ctx, set, func(r result) { w.record(r) })
 	}
 	return nil
 }

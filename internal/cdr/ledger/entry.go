@@ -116,7 +116,7 @@ type Entry struct {
 	Cut *int64 `json:"cut,omitempty"`
 	// Corrects says that this pass was not asked for, but withdrew such a fragment from billing.
 	Corrects bool `json:"corrects,omitempty"`
-	// Head is what is needed of the file's header to read its rejected records again.
+	// Head is what is needed of the file's header to read its rejects and duplicates again.
 	Head json.RawMessage `json:"head,omitempty"`
 
 	// Source is where the file was found, and Kept where Siding keeps it, if it does.

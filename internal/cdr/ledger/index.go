@@ -64,15 +64,24 @@ func (l *Ledger) commitOf(key string) (int64, error) {
 	return number, nil
 }
 
-// Batches returns those that have parts of some files, and still stand at a commit.
-func (l *Ledger) Batches(files []string, at int64) (standing []Batch, err error) {
+// FirstCommit returns the first of the commits up to one that has any of some files, or else the next.
+func (l *Ledger) FirstCommit(files []string, at int64) (int64, error) {
 	from := at + 1
 	for _, id := range files {
 		first, err := l.commitOf(passKey(id, 1))
 		if err != nil {
-			return nil, err
+			return 0, err
 		}
-		from = min(from, first)
+		from = min(from, cmp.Or(first, from))
+	}
+	return from, nil
+}
+
+// Batches returns those that have parts of some files, and still stand at a commit.
+func (l *Ledger) Batches(files []string, at int64) (standing []Batch, err error) {
+	from, err := l.FirstCommit(files, at)
+	if err != nil {
+		return nil, err
 	}
 	for number := from; number <= at; number++ {
 		c, err := l.Read(number)

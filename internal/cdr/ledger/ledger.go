@@ -37,7 +37,7 @@ const (
 type Ledger struct {
 	dir  string
 	disk disk.Disk
-	// lastRead spares Find from parsing a commit again for each of its files.
+	// lastRead spares find from parsing a commit again for each of its files.
 	lastRead atomic.Pointer[Commit]
 
 	// writing is held while commits are made or carried out. It guards dirty and saved.
@@ -128,6 +128,7 @@ type Snapshot struct {
 	Runs      []hashes.Run
 	Held      Held
 	Withdrawn []hashes.Hash
+	Doubted   Span
 	Unended   []Unended
 }
 
@@ -136,7 +137,7 @@ func (l *Ledger) CatchUp() (Snapshot, error) {
 	l.writing.Lock()
 	defer l.writing.Unlock()
 	err := l.catchUp()
-	return Snapshot{l.state.Number, slices.Clone(l.state.Runs), l.state.Held, slices.Clone(l.state.Withdrawn), slices.Clone(l.state.Unended)}, err
+	return Snapshot{l.state.Number, slices.Clone(l.state.Runs), l.state.Held, slices.Clone(l.state.Withdrawn), l.state.Doubted, slices.Clone(l.state.Unended)}, err
 }
 
 // Summary describes the ledger as this process last saw it. It never waits for the disk.

@@ -33,6 +33,9 @@ type Commit struct {
 	// Withdrawn and Restored are added to State.Withdrawn, and then taken from it.
 	Withdrawn []hashes.Hash `json:"withdrawn,omitempty"`
 	Restored  []hashes.Hash `json:"restored,omitempty"`
+	// Doubts, if set, adds the commits from that one on to State.Doubted, and Reviewed clears it if it ends in that one.
+	Doubts   int64 `json:"doubts,omitempty"`
+	Reviewed int64 `json:"reviewed,omitempty"`
 	// Out is the directory of the outputs, unless they are corrections.
 	Out string `json:"out,omitempty"`
 	// Sequences has the last number that each destination has now used.
@@ -120,9 +123,17 @@ type State struct {
 	LastFile  time.Time           `json:"last_file,omitzero"`
 	// Withdrawn has, in order, the hashes in Runs whose records are no longer billed.
 	Withdrawn []hashes.Hash `json:"withdrawn,omitempty"`
+	// Doubted has the commits that may have taken a record for a duplicate of one of those.
+	Doubted Span `json:"doubted,omitzero"`
 	// Unended has the last entries with an Opening.
 	Unended   []Unended   `json:"unended,omitempty"`
 	Corrected Corrections `json:"corrected,omitzero"`
+}
+
+// A Span is the commits from one number to another. The zero Span is none.
+type Span struct {
+	From int64 `json:"from"`
+	To   int64 `json:"to"`
 }
 
 // An Unended is a file whose last line has no line break.
@@ -163,6 +174,12 @@ func (s *State) apply(c *Commit) {
 		s.Held = *c.Held
 	}
 	s.Withdrawn = slices.DeleteFunc(hashes.Sorted(s.Withdrawn, c.Withdrawn), func(h hashes.Hash) bool { return slices.Contains(c.Restored, h) })
+	if c.Reviewed == s.Doubted.To {
+		s.Doubted = Span{}
+	}
+	if c.Doubts > 0 {
+		s.Doubted = Span{min(c.Doubts, cmp.Or(s.Doubted.From, c.Doubts)), c.Number}
+	}
 	s.Totals.Add(c)
 	for _, e := range c.Entries {
 		s.enter(e)
