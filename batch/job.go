@@ -1,12 +1,12 @@
 package batch
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"maps"
-	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -251,8 +251,8 @@ func differences(a, b string) (parts []string) {
 	if json.Unmarshal([]byte(a), &first) != nil || json.Unmarshal([]byte(b), &second) != nil {
 		return []string{"definition"}
 	}
-	for name := range maps.Keys(first) {
-		if !reflect.DeepEqual(first[name], second[name]) {
+	for name, value := range first {
+		if !bytes.Equal(value, second[name]) {
 			parts = append(parts, name)
 		}
 		delete(second, name)

@@ -121,7 +121,7 @@ func (r *run) checkNoneDeparted(ctx context.Context, space keyset.Space) error {
 	var keys []string
 	err = r.storedKeys(processedKeys)(ctx, func(key []byte) {
 		if slices.Contains(some, space.Hash(key)) {
-			keys = append(keys, Key(dialect.Fields(nil, string(key))).String())
+			keys = append(keys, keyOf(string(key)).String())
 		}
 	})
 	if err != nil {

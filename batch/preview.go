@@ -173,7 +173,7 @@ func (b *bench) try(ctx context.Context, rows []dialect.Row, s *Sample) error {
 }
 
 func compareRow(columns []string, old dialect.Record, after []dialect.Record) RowChange {
-	change := RowChange{Key: dialect.Fields(nil, old.Key), Gone: true, Columns: []ColumnChange{}}
+	change := RowChange{Key: keyOf(old.Key), Gone: true, Columns: []ColumnChange{}}
 	for _, now := range after {
 		if now.Key != old.Key {
 			continue

@@ -6,8 +6,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"time"
-
-	"github.com/sidingdb/siding/batch/internal/dialect"
 )
 
 // silence is how long a runner may go without a sign of life before it counts as gone.
@@ -200,7 +198,7 @@ func (l ledger) readMissing(ctx context.Context, r *Report) error {
 		err := rows.Scan(&keys)
 		for _, row := range decodeRows(keys, nil) {
 			if len(r.MissingKeys) < ReportedKeys {
-				r.MissingKeys = append(r.MissingKeys, dialect.Fields(nil, row.Key))
+				r.MissingKeys = append(r.MissingKeys, keyOf(row.Key))
 			}
 		}
 		return err
@@ -214,7 +212,7 @@ func (l ledger) readFailures(ctx context.Context, r *Report) error {
 		var keys string
 		err := rows.Scan(&f.Chunk, &keys, &f.Error)
 		for _, row := range decodeRows(keys, nil) {
-			f.Key = dialect.Fields(nil, row.Key)
+			f.Key = keyOf(row.Key)
 			r.Failures = append(r.Failures, f)
 		}
 		return err

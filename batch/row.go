@@ -19,7 +19,7 @@ type Row struct {
 }
 
 // Key returns the key of a row that the job's function was given.
-func (r Row) Key() Key { return dialect.Fields(nil, r.key) }
+func (r Row) Key() Key { return keyOf(r.key) }
 
 // Scan copies the row's values into dest. Each is a pointer to a string, []byte, int, int64, float64,
 // bool or time.Time, or an sql.Scanner such as sql.Null, which a column that can be NULL needs.

@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"strings"
 	"time"
+
+	"github.com/sidingdb/siding/batch/internal/dialect"
 )
 
 // A State is where a job stands.
@@ -148,6 +150,9 @@ const ReportedKeys = 1000
 
 // A Key holds the values of a row's key columns, as text.
 type Key []string
+
+// keyOf reads a key as the plan stores it.
+func keyOf(stored string) Key { return dialect.Fields(nil, stored) }
 
 func (k Key) String() string {
 	if len(k) == 1 {

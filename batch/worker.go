@@ -243,7 +243,7 @@ func (w *worker) applyRemedy(ctx context.Context, l ledger, c *claim, t trouble)
 	if err := l.exec(ctx, "COMMIT"); err != nil || pieces[0].state != ChunkFailed {
 		return err
 	}
-	w.options.Log.Warn("a row fails", "key", Key(dialect.Fields(nil, c.rows[0].Key)).String(), "error", t.message)
+	w.options.Log.Warn("a row fails", "key", keyOf(c.rows[0].Key).String(), "error", t.message)
 	var failed int
 	if err := l.one(ctx, "SELECT count(*) FROM @chunks WHERE job = ? AND state = 'failed'", []any{w.Name}, &failed); err != nil {
 		return err

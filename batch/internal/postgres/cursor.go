@@ -96,7 +96,7 @@ func (c *cursor) Prepare(ctx context.Context, text sqltext.Text, args dialect.Ar
 			_, refusal := c.session.Prepare(ctx, query+c.returning())
 			c.reporting[text.Source] = refusal == nil
 		}
-		if err == nil || !c.isRefused(err) {
+		if err == nil || !isRefused(err) {
 			return err
 		}
 		c.byAddress[text.Source] = false
@@ -104,8 +104,8 @@ func (c *cursor) Prepare(ctx context.Context, text sqltext.Text, args dialect.Ar
 	return c.explain(ctx, text, args)
 }
 
-func (*cursor) isRefused(err error) bool {
-	fault := (*Dialect).Classify(nil, err)
+func isRefused(err error) bool {
+	fault := classify(err)
 	return fault == dialect.NoTable || fault == dialect.BadStatement
 }
 

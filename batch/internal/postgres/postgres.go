@@ -89,7 +89,9 @@ func (*Dialect) Grants(role string) []string {
 	}
 }
 
-func (*Dialect) Classify(err error) dialect.Fault {
+func (*Dialect) Classify(err error) dialect.Fault { return classify(err) }
+
+func classify(err error) dialect.Fault {
 	if errors.Is(err, errMoved) {
 		return dialect.Conflict
 	}

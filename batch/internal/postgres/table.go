@@ -55,17 +55,17 @@ ORDER BY indisprimary DESC, indexrelid, place`
 WHERE attrelid = $1 AND attname = $2 AND attnum > 0`
 )
 
-func (d *Dialect) find(ctx context.Context, q dialect.Querier, name string) (t *table, kind string, inherited bool, err error) {
+func find(ctx context.Context, q dialect.Querier, name string) (t *table, kind string, inherited bool, err error) {
 	t = &table{}
 	err = dialect.One(ctx, q, tableQuery, []any{name}, &t.oid, &t.name, &kind, &inherited, &t.addressable)
-	if errors.Is(err, sql.ErrNoRows) || err != nil && d.Classify(err) == dialect.BadStatement && strings.Contains(err.Error(), "name syntax") {
+	if errors.Is(err, sql.ErrNoRows) || err != nil && classify(err) == dialect.BadStatement && strings.Contains(err.Error(), "name syntax") {
 		err = dialect.Refusef("there is no table %s; write its name as SQL does, with double quotes around capitals and spaces", name)
 	}
 	return t, kind, inherited, err
 }
 
-func (d *Dialect) Resolve(ctx context.Context, q dialect.Querier, name string) (string, error) {
-	t, kind, _, err := d.find(ctx, q, name)
+func (*Dialect) Resolve(ctx context.Context, q dialect.Querier, name string) (string, error) {
+	t, kind, _, err := find(ctx, q, name)
 	if kind == "f" {
 		err = dialect.Refusef("%s is a foreign table, whose changes do not commit with the chunk; write to a local table", t.name)
 	}
@@ -75,8 +75,8 @@ func (d *Dialect) Resolve(ctx context.Context, q dialect.Querier, name string) (
 // CheckWrites finds nothing: every table but a foreign one has transactions.
 func (*Dialect) CheckWrites(context.Context, dialect.Querier, string) error { return nil }
 
-func (d *Dialect) Describe(ctx context.Context, q dialect.Querier, name string, wanted []string) (dialect.Table, error) {
-	t, kind, inherited, err := d.find(ctx, q, name)
+func (*Dialect) Describe(ctx context.Context, q dialect.Querier, name string, wanted []string) (dialect.Table, error) {
+	t, kind, inherited, err := find(ctx, q, name)
 	switch {
 	case err != nil:
 		return nil, err

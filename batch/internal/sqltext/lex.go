@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -191,10 +192,5 @@ func blockComment(s string, syntax Syntax) (token, error) {
 
 // is reports whether the token is one of the given keywords.
 func (t token) is(keywords ...string) bool {
-	for _, keyword := range keywords {
-		if t.kind == word && strings.EqualFold(t.text, keyword) {
-			return true
-		}
-	}
-	return false
+	return t.kind == word && slices.ContainsFunc(keywords, func(keyword string) bool { return strings.EqualFold(t.text, keyword) })
 }
