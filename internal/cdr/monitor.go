@@ -1,8 +1,6 @@
 package cdr
 
 import (
-	"context"
-	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -89,26 +87,6 @@ func (w *Watcher) Status() Status {
 	}
 	slices.SortFunc(s.Working, func(a, b Work) int { return a.Started.Compare(b.Started) })
 	return s
-}
-
-var errNoRules = errors.New("there are no rules yet; see `siding status`")
-
-// Recycle is Pass.Recycle under the watcher's rules.
-func (w *Watcher) Recycle(ctx context.Context) (Report, error) {
-	p := Pass{Place: w.Place, Rules: w.set.Load()}
-	if p.Rules == nil {
-		return Report{}, errNoRules
-	}
-	return p.Recycle(ctx)
-}
-
-// Reprocess is Pass.Reprocess of a name, under the watcher's rules.
-func (w *Watcher) Reprocess(ctx context.Context, name string) (Report, error) {
-	p := Pass{Place: w.Place, Rules: w.set.Load()}
-	if p.Rules == nil {
-		return Report{}, errNoRules
-	}
-	return p.Reprocess(ctx, name, false)
 }
 
 // Describe makes a Watcher a prometheus.Collector.

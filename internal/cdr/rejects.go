@@ -16,6 +16,19 @@ import (
 	"github.com/sidingdb/siding/internal/cdr/route"
 )
 
+// A Reject is a record that was set aside, as it is kept.
+type Reject struct {
+	File string `json:"file"`
+	// Record counts from 1. It is zero if the whole file was set aside.
+	Record int64  `json:"record,omitempty"`
+	Line   int64  `json:"line,omitempty"`
+	Offset int64  `json:"offset"`
+	Reason string `json:"reason"`
+	// Text is the whole record if it is UTF-8 text, and Bytes otherwise.
+	Text  string `json:"text,omitempty"`
+	Bytes []byte `json:"bytes,omitempty"`
+}
+
 func rejectOf(file string, r format.Rejection) Reject {
 	reject := Reject{File: file, Record: r.Position, Line: r.Line, Offset: r.Offset, Reason: r.Reason, Bytes: r.Data}
 	if utf8.Valid(r.Data) {

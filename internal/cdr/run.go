@@ -18,11 +18,8 @@ import (
 	"github.com/sidingdb/siding/internal/cdr/rules"
 )
 
-const (
-	maxNotes = 100
-	// tidyEvery is how many units a single pass commits between tidyings of the store of hashes.
-	tidyEvery = 32
-)
+// tidyEvery is how many units a single pass commits between tidyings of the store of hashes.
+const tidyEvery = 32
 
 // A Pass is one command's work on files. Its outputs are numbered in the order of its inputs.
 type Pass struct {
@@ -255,70 +252,4 @@ func (p *Pass) do(ctx context.Context, e *engine, t *task) error {
 		return nil
 	}
 	return p.do(ctx, e, later)
-}
-
-func (r *Report) note(format string, args ...any) {
-	if len(r.Notes) < maxNotes {
-		r.Notes = append(r.Notes, fmt.Sprintf(format, args...))
-	}
-}
-
-func (r *Report) add(done result) {
-	for _, j := range done.jobs {
-		r.addJob(j)
-	}
-	if done.refused != nil {
-		r.note("some sessions stay held: %v", done.refused)
-	}
-	if done.commit == nil {
-		return
-	}
-	for _, released := range done.commit.Released {
-		r.Counts.Add(released, 1)
-	}
-	for _, e := range done.commit.Entries {
-		r.Supersedes = append(r.Supersedes, e.Supersedes...)
-		r.addOutputs(e.Outputs)
-	}
-	for _, b := range done.commit.Merged {
-		r.addOutputs(b.Outputs)
-	}
-}
-
-func (r *Report) addOutputs(outputs []ledger.Output) {
-	for _, o := range outputs {
-		if r.Outputs++; o.Corrects {
-			r.Corrections = append(r.Corrections, o.Path)
-		}
-	}
-}
-
-func (r *Report) addJob(j *job) {
-	switch {
-	case errors.Is(j.failure, errLater):
-	case errors.Is(j.failure, errMoving):
-		r.note("%s was left for the next run: %v", j.name, j.failure)
-	case j.failure != nil:
-		r.Failed++
-		r.note("%s: %v", j.name, j.failure)
-	case j.cut != nil:
-		if j.entry != nil {
-			r.note("%s: %s", j.name, j.entry.Note)
-		}
-	case j.entry == nil:
-		r.Skipped++
-	default:
-		r.Count(ledger.Balance{Status: j.entry.Status, Counts: j.counts}, 1)
-		if j.entry.Status == ledger.Done && j.entry.Note != "" {
-			r.note("%s: %s", j.name, j.entry.Note)
-		} else if j.entry.Note != "" {
-			r.note("%s was set aside: %s", j.name, j.entry.Note)
-		}
-		for reason, n := range j.entry.Reasons {
-			if r.Reasons == nil {
-				r.Reasons = map[string]int64{}
-			}
-			r.Reasons[reason] += n
-		}
-	}
 }

@@ -36,34 +36,3 @@ type Work struct {
 	Read int64 `json:"read"`
 	Size int64 `json:"size"`
 }
-
-// A Reject is a record that was set aside, as it is kept.
-type Reject struct {
-	File string `json:"file"`
-	// Record counts from 1. It is zero if the whole file was set aside.
-	Record int64  `json:"record,omitempty"`
-	Line   int64  `json:"line,omitempty"`
-	Offset int64  `json:"offset"`
-	Reason string `json:"reason"`
-	// Text is the whole record if it is UTF-8 text, and Bytes otherwise.
-	Text  string `json:"text,omitempty"`
-	Bytes []byte `json:"bytes,omitempty"`
-}
-
-// A Report is the outcome of one command. Its counts are of what the command itself did.
-type Report struct {
-	ledger.Totals
-	// Reasons counts the rejected records by the kind of their fault.
-	Reasons map[string]int64 `json:"reasons,omitempty"`
-	// Skipped counts the files that an earlier run had finished.
-	Skipped int64 `json:"skipped"`
-	Outputs int64 `json:"outputs"`
-	// Notes has a line for each file that was set aside, left alone or otherwise unusual, up to a hundred.
-	Notes []string `json:"notes,omitempty"`
-	// Failed counts the files that could not be dealt with at all.
-	Failed int64        `json:"failed"`
-	Gaps   []ledger.Gap `json:"gaps,omitempty"`
-	// Corrections and Supersedes are the outputs that replace others, and those others.
-	Corrections []string `json:"corrections,omitempty"`
-	Supersedes  []string `json:"supersedes,omitempty"`
-}

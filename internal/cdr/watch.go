@@ -302,3 +302,23 @@ func (w *Watcher) record(r result) (failed []input) {
 	}
 	return failed
 }
+
+var errNoRules = errors.New("there are no rules yet; see `siding status`")
+
+// Recycle is Pass.Recycle under the watcher's rules.
+func (w *Watcher) Recycle(ctx context.Context) (Report, error) {
+	p := Pass{Place: w.Place, Rules: w.set.Load()}
+	if p.Rules == nil {
+		return Report{}, errNoRules
+	}
+	return p.Recycle(ctx)
+}
+
+// Reprocess is Pass.Reprocess of a name, under the watcher's rules.
+func (w *Watcher) Reprocess(ctx context.Context, name string) (Report, error) {
+	p := Pass{Place: w.Place, Rules: w.set.Load()}
+	if p.Rules == nil {
+		return Report{}, errNoRules
+	}
+	return p.Reprocess(ctx, name, false)
+}

@@ -44,6 +44,7 @@ type file struct {
 	choose picker
 	// trailer finds the trailer's figures: the count, if the format has one, and then the totals.
 	trailer picker
+	figures int
 	kinds   []fileKind
 }
 
@@ -76,7 +77,7 @@ func (f *Format) locate(head *Head) (*file, error) {
 		fitted.choose = find([]step.Input{input}, place{}, f.path("choose"))
 	}
 	if inputs := f.trailerInputs(); inputs != nil {
-		fitted.trailer = find(inputs, place{outside: true}, f.path("trailer"))
+		fitted.trailer, fitted.figures = find(inputs, place{outside: true}, f.path("trailer")), len(inputs)
 	}
 	for _, k := range f.kinds {
 		fk := fileKind{kind: k}

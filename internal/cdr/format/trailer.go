@@ -52,7 +52,7 @@ func (r *Reader) end(err error) error {
 		return classify(err)
 	}
 	f := r.file.format
-	figures := make([][]byte, len(f.trailerInputs()))
+	figures := make([][]byte, r.file.figures)
 	if err := r.file.trailer(&raw{data: r.framer.trailer(), converter: f.converter(&r.file.head)}, figures); err != nil {
 		return faultf(Malformed, "the trailer %v", err)
 	}

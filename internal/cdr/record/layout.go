@@ -3,6 +3,7 @@ package record
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -127,10 +128,8 @@ func (l *Layout) readPairs(c *clock, text []byte) bool {
 
 func (l *Layout) count(what ...int) (n int) {
 	for _, p := range l.parts {
-		for _, w := range what {
-			if p.what == w {
-				n++
-			}
+		if slices.Contains(what, p.what) {
+			n++
 		}
 	}
 	return n
