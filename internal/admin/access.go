@@ -10,7 +10,11 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"time"
 )
+
+// formTimeout is how long a request without a token may take to send its body.
+const formTimeout = 30 * time.Second
 
 // A Right says what a caller may do.
 type Right string
@@ -80,6 +84,10 @@ func (s *Server) guard(token string, openMetrics bool) http.HandlerFunc {
 		_, pattern := s.mux.Handler(r)
 		isPage := s.Pages != nil && pattern == "/" && !strings.HasPrefix(r.URL.Path, "/admin/")
 		caller, known := identify(r)
+		if (isPage || !known) && r.ContentLength != 0 {
+			// The server lifts the deadline at the body's end, so it does not bound the answer.
+			_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(formTimeout)) // It fails only without a connection.
+		}
 		switch {
 		case known && !isPage:
 			s.answer(w, r, caller)

@@ -57,6 +57,8 @@ func (c *Client) do(ctx context.Context, method, path string, body []byte) ([]by
 	request.Header.Set(nameHeader, c.by.Name)
 	request.Header.Set(rightHeader, string(c.by.Right))
 	request.Header.Set("Content-Type", "application/json")
+	// A dial outlives its request, and a TLS handshake with a frozen process never ends. This ends both.
+	defer c.http.CloseIdleConnections()
 	response, err := c.http.Do(request)
 	if err != nil {
 		return nil, fmt.Errorf("call the admin API: %w", err)
