@@ -17,7 +17,7 @@ const (
 	sendTimeout = 20 * time.Second
 	firstRetry  = time.Second
 	lastRetry   = 2 * time.Minute
-	// A channel that fails keeps its latest maxWaiting notices, for giveUp.
+	// A channel that fails keeps maxWaiting notices, for giveUp. The oldest of the least urgent makes room.
 	maxWaiting = 1000
 	giveUp     = 24 * time.Hour
 )
@@ -38,9 +38,23 @@ func (m *Manager) post(n Notice) {
 		if !slices.Contains(r.Levels, n.Level) || n.Event == Repeated && slices.ContainsFunc(waiting, untold) {
 			continue
 		}
-		m.Outbox[r.Name] = append(waiting[max(0, len(waiting)+1-maxWaiting):], n)
+		if waiting = append(waiting, n); len(waiting) > maxWaiting {
+			least := leastUrgent(waiting)
+			waiting = slices.Delete(waiting, least, least+1)
+		}
+		m.Outbox[r.Name] = waiting
 		r.due.Ring()
 	}
+}
+
+// leastUrgent returns the place of the first notice of the lowest level.
+func leastUrgent(notices []Notice) (least int) {
+	for i := range notices {
+		if notices[i].Level.Rank() < notices[least].Level.Rank() {
+			least = i
+		}
+	}
+	return least
 }
 
 // Run delivers notices until ctx ends. Each channel goes at its own pace, so none waits for another.

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"strconv"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -179,4 +180,19 @@ func TestAChannelRestsBetweenMessages(t *testing.T) {
 			t.Errorf("sent at %v", sent)
 		}
 	})
+}
+
+func TestAFloodOfLesserAlertsDisplacesNoDisaster(t *testing.T) {
+	m := Open(Options{
+		Policy: Policy{Rules: []Rule{{Name: "disk", Figure: figure.HostDisk, Level: Disaster}, {Name: "cpu", Figure: figure.HostCPU, Level: General}}},
+		File:   filepath.Join(t.TempDir(), "alerts.json"), Log: slog.New(slog.DiscardHandler), Channels: []Channel{{Name: "chat", Levels: Levels()}},
+	})
+	figures := []figure.Figure{figure.HostDisk.Of(99, "a")}
+	for i := range maxWaiting + 5 {
+		figures = append(figures, figure.HostCPU.Of(99, strconv.Itoa(i)))
+	}
+	m.Observe(time.Now(), figures)
+	if first, waiting := m.next(m.routes[0])[0], m.Status().Channels[0].Waiting; first.Level != Disaster || waiting != maxWaiting {
+		t.Errorf("%s is the first of %d", first.ID, waiting)
+	}
 }

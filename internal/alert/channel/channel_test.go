@@ -1,6 +1,7 @@
 package channel
 
 import (
+	"context"
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/base64"
@@ -10,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -137,6 +139,25 @@ func TestACommandGetsTheAlertAsData(t *testing.T) {
 	}
 	if err := (Command{"false"}).Send(t.Context(), message(alert.Raised)); err == nil {
 		t.Error("a command that failed counted as a delivery")
+	}
+}
+
+func TestACommandThatHangsIsEndedWithItsChildren(t *testing.T) {
+	pipe := filepath.Join(t.TempDir(), "pipe")
+	if err := syscall.Mkfifo(pipe, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	ctx, giveUp := context.WithCancel(t.Context())
+	go func() {
+		_ = Command{"sh", "-c", `(exec >"$0"; sleep 60; echo late); exit`, pipe}.Send(ctx, message(alert.Raised))
+	}()
+	output, err := os.Open(pipe) // It returns once the child has started.
+	if giveUp(); err != nil {
+		t.Fatal(err)
+	}
+	defer output.Close()
+	if got, err := io.ReadAll(output); len(got) > 0 || err != nil {
+		t.Errorf("the child went on to say %q, %v", got, err)
 	}
 }
 
