@@ -22,7 +22,8 @@ func accessActions() map[string]action {
 	}
 	return map[string]action{
 		"invite": {
-			Title: "Make a one-time link", About: "Whoever opens it sets the password of a new user, or a new password for an existing one.", back: "/access", fields: who,
+			Title: "Make a one-time link", back: "/access", fields: who,
+			About: "Whoever opens it sets the password of a new user, or a new password for an existing one. An operator becomes a viewer at once.",
 			run: func(ctx context.Context, o order) (flash, error) {
 				secret, err := account.NewLink.Call(ctx, o.client(), grant(o))
 				return flash{Text: "Give this link to " + o.text("name") + ". It works once, within an hour.", Secret: secret.Link}, err

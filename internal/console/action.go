@@ -192,7 +192,7 @@ func act(v *visit) {
 	if f.long {
 		err = v.tasks.start(f.action, o)
 	} else if outcome, err = f.run(context.WithoutCancel(ctx), o); err == nil {
-		outcome.Tone = cmp.Or(outcome.Tone, good)
+		outcome.Tone, outcome.session = cmp.Or(outcome.Tone, good), v.session
 		v.flashes.Store(v.User.Name, &outcome)
 	}
 	if err != nil {

@@ -79,9 +79,13 @@ func New(o Options) *Console {
 	for _, file := range pages {
 		c.templates[strings.TrimSuffix(path.Base(file), ".html")] = template.Must(template.Must(shared.Clone()).ParseFS(files, file))
 	}
-	style, _ := files.ReadFile("static/console.css")
-	script, _ := files.ReadFile("static/console.js")
-	c.edition = fmt.Sprintf("%.6x", sha256.Sum256(append(style, script...)))
+	edition := sha256.New()
+	statics, _ := fs.Glob(files, "static/*")
+	for _, file := range statics {
+		text, _ := files.ReadFile(file)
+		edition.Write(text)
+	}
+	c.edition = fmt.Sprintf("%.6x", edition.Sum(nil))
 
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /static/{file}", func(w http.ResponseWriter, r *http.Request) {

@@ -263,3 +263,17 @@ func TestOnlyThePlanThatWasShownIsCarriedOut(t *testing.T) {
 		t.Errorf("a bad number gave %d", got.Code)
 	}
 }
+
+func TestANewTokenIsShownOnlyToTheSessionThatMadeIt(t *testing.T) {
+	c := newConsole(t, troubled())
+	c.Accounts.Handle(c.Admin, c.URL)
+	maker, elsewhere := logIn(t, c, admin.Operator), &user{T: t, console: c}
+	elsewhere.cookie = must(http.ParseSetCookie(elsewhere.send("POST", "/login", url.Values{"name": {"operator"}, "password": {phrase}}).Header().Get("Set-Cookie")))
+	maker.send("POST", "/do/add-token", url.Values{"name": {"script"}, "role": {"operator"}})
+	sees := func(u *user) bool {
+		return strings.Contains(u.send("GET", "/access", nil).Body.String(), `class="secret"`)
+	}
+	if other, own, again := sees(elsewhere), sees(maker), sees(maker); other || !own || again {
+		t.Errorf("another session sees it: %v; its own: %v; once more: %v", other, own, again)
+	}
+}

@@ -56,15 +56,17 @@ type flash struct {
 	Lines []string
 	// Secret is shown ready for copying.
 	Secret string
+	// session is the one that may see it.
+	session string
 }
 
-// Flash returns the outcome of the user's last action, if that has yet to be shown.
+// Flash returns the outcome of the session's last action, if that has yet to be shown.
 func (v *visit) Flash() *flash {
-	if v.r.Header.Get(liveHeader) != "" {
+	held, _ := v.flashes.Load(v.User.Name)
+	f, _ := held.(*flash)
+	if f == nil || f.session != v.session || v.r.Header.Get(liveHeader) != "" || !v.flashes.CompareAndDelete(v.User.Name, f) {
 		return nil
 	}
-	held, _ := v.flashes.LoadAndDelete(v.User.Name)
-	f, _ := held.(*flash)
 	return f
 }
 

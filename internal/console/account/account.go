@@ -29,7 +29,8 @@ const (
 	// MinPassword is in characters. maxPassword is in bytes, and is all that bcrypt reads.
 	MinPassword = 12
 	maxPassword = 72
-	maxSessions = 1000
+	// maxSessions is for each user, so that nobody's logins end another's.
+	maxSessions = 100
 	// cost makes a guess take about a tenth of a second.
 	cost = 11
 )
@@ -83,6 +84,15 @@ func (c contents) live() contents {
 func (c contents) revoke(which func(pass) bool) {
 	maps.DeleteFunc(c.Sessions, func(_ string, p pass) bool { return which(p) })
 	maps.DeleteFunc(c.Links, func(_ string, p pass) bool { return which(p) })
+}
+
+// openSession ends the user's oldest session, if there is no room for another.
+func (c contents) openSession(name, secret string) {
+	own := slices.DeleteFunc(slices.Collect(maps.Keys(c.Sessions)), func(hash string) bool { return c.Sessions[hash].Name != name })
+	if len(own) >= maxSessions {
+		delete(c.Sessions, slices.MinFunc(own, func(a, b string) int { return c.Sessions[a].Expires.Compare(c.Sessions[b].Expires) }))
+	}
+	c.Sessions[digest(secret)] = pass{Name: name, Expires: time.Now().Add(SessionLasts)}
 }
 
 // A Book is safe for concurrent use.
@@ -161,6 +171,7 @@ func check(name string, right admin.Right) error {
 
 // Invite returns the secret of a link that sets a user's password and role, and voids that user's earlier
 // link. Without a role, a user keeps theirs and a new one is a viewer. Without a name, it makes an operator.
+// An operator becomes a viewer at once, since one who is to lose rights need never open the link.
 func (b *Book) Invite(name string, right admin.Right) (string, error) {
 	secret := rand.Text()
 	return secret, b.change(func(c contents) error {
@@ -176,6 +187,10 @@ func (b *Book) Invite(name string, right admin.Right) (string, error) {
 			return admin.RequestError(name + " is the name of a token; choose another")
 		}
 		maps.DeleteFunc(c.Links, func(_ string, p pass) bool { return p.Name == name })
+		if existing.Right == admin.Operator && right == admin.Viewer {
+			existing.Right = right
+			c.Accounts[name] = existing
+		}
 		c.Links[digest(secret)] = pass{name, right, time.Now().Add(LinkLasts)}
 		return nil
 	})
@@ -220,7 +235,7 @@ func (b *Book) Accept(link, name, password string) (session string, err error) {
 		delete(c.Links, digest(link))
 		c.revoke(func(p pass) bool { return p.Name == name })
 		c.Accounts[name] = holder{Account{Name: name, Right: invited.Right, Created: cmp.Or(existing.Created, time.Now())}, string(hash)}
-		c.Sessions[digest(session)] = pass{Name: name, Expires: time.Now().Add(SessionLasts)}
+		c.openSession(name, session)
 		return nil
 	})
 }
@@ -246,11 +261,8 @@ func (b *Book) LogIn(name, password, from string) (session string, err error) {
 		if c.Accounts[name].Hash != user.Hash { // It was changed or removed meanwhile.
 			return
 		}
-		if len(c.Sessions) >= maxSessions {
-			oldest := slices.MinFunc(slices.Collect(maps.Keys(c.Sessions)), func(a, b string) int { return c.Sessions[a].Expires.Compare(c.Sessions[b].Expires) })
-			delete(c.Sessions, oldest)
-		}
-		c.Sessions[digest(session)], err = pass{Name: name, Expires: time.Now().Add(SessionLasts)}, nil
+		c.openSession(name, session)
+		err = nil
 	})
 	return session, err
 }

@@ -81,6 +81,31 @@ func TestALinkWorksOnceAndForAnHour(t *testing.T) {
 	})
 }
 
+func TestRightsAreLostAtOnceAndGainedByTheLink(t *testing.T) {
+	b, session := newBook(t)
+	must(b.Invite("ann", admin.Viewer))
+	link := must(b.Invite("ann", admin.Operator))
+	if user, _ := b.InSession(session); user.Right != admin.Viewer {
+		t.Errorf("with neither link used, she is %s", user.Right)
+	}
+	if user, _ := b.InSession(must(b.Accept(link, "", phrase))); user.Right != admin.Operator {
+		t.Errorf("the link made her %s", user.Right)
+	}
+}
+
+func TestAUsersLoginsEndOnlyTheirOwnSessions(t *testing.T) {
+	b, session := newBook(t)
+	first := must(b.Accept(must(b.Invite("vic", "")), "", phrase))
+	for i := range 10 * maxSessions {
+		b.held.Sessions[fmt.Sprint(i)] = pass{Name: "vic", Expires: time.Now().Add(SessionLasts + time.Second)}
+	}
+	must(b.LogIn("vic", phrase, "192.0.2.1"))
+	_, hers := b.InSession(session)
+	if _, his := b.InSession(first); !hers || his {
+		t.Errorf("ann's session is live: %v; vic's oldest: %v", hers, his)
+	}
+}
+
 func TestRemovalEndsEverything(t *testing.T) {
 	b, session := newBook(t)
 	token, link := must(b.AddToken("script", admin.Operator)), must(b.Invite("ann", ""))

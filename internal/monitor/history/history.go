@@ -23,8 +23,10 @@ import (
 const (
 	// Span is how long figures are kept.
 	Span = 24 * time.Hour
-	// MaxSeries bounds the memory, at 9 KB a series. Beyond it the longest unmeasured one makes room.
-	MaxSeries = 10_000
+	// maxSeries bounds those of one kind, at 9 KB each, so that many views crowd out nothing else.
+	maxSeries = 2000
+	// abandonedAfter is how long a series must have been unmeasured to give its place to another.
+	abandonedAfter = time.Minute
 
 	format = 1
 )
@@ -49,6 +51,10 @@ type series struct {
 	Labels []string
 	Rings  [len(tiers)]ring
 }
+
+func (one *series) key() string { return figure.Key(one.Name, one.Labels) }
+
+func (one *series) unmeasuredSince(t time.Time) bool { return one.Rings[0].Last < tiers[0].cell(t) }
 
 // peaks reports whether a step shows its highest value rather than its mean: a spike of lag or
 // latency is what one looks back for.
@@ -84,22 +90,38 @@ func (r *ring) at(cell int64) float64 {
 
 // A Store is safe for concurrent use. Its zero value is empty.
 type Store struct {
-	mu     sync.RWMutex
-	series map[string]*series
+	mu sync.RWMutex
+	// kinds has the series of each kind, by their keys.
+	kinds map[*figure.Kind]map[string]*series
+}
+
+func (s *Store) keep(k *figure.Kind, one *series) {
+	if s.kinds == nil {
+		s.kinds = map[*figure.Kind]map[string]*series{}
+	}
+	if s.kinds[k] == nil {
+		s.kinds[k] = map[string]*series{}
+	}
+	s.kinds[k][one.key()] = one
 }
 
 // Add records figures, but for flags, whose story the alerts tell.
 func (s *Store) Add(at time.Time, figures []figure.Figure) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	full := map[*figure.Kind]bool{}
 	for _, f := range figures {
 		if f.Kind.Unit == figure.Flag {
 			continue
 		}
-		key := f.Key()
-		one := s.series[key]
+		one := s.kinds[f.Kind][f.Key()]
 		if one == nil {
-			one = s.open(key, f)
+			if full[f.Kind] || !s.makeRoom(f.Kind, at) {
+				full[f.Kind] = true
+				continue
+			}
+			one = newSeries(f)
+			s.keep(f.Kind, one)
 		}
 		for i, t := range tiers {
 			one.Rings[i].add(t.cell(at), float32(f.Value), peaks(f.Kind))
@@ -107,19 +129,26 @@ func (s *Store) Add(at time.Time, figures []figure.Figure) {
 	}
 }
 
-func (s *Store) open(key string, f figure.Figure) *series {
-	if s.series == nil {
-		s.series = map[string]*series{}
+// makeRoom reports whether a kind can take another series. One that is still measured never gives way:
+// it would displace the next a second later, and none would have a past.
+func (s *Store) makeRoom(k *figure.Kind, now time.Time) bool {
+	kept := s.kinds[k]
+	if len(kept) < maxSeries {
+		return true
 	}
-	if len(s.series) >= MaxSeries {
-		stalest := slices.MinFunc(slices.Collect(maps.Values(s.series)), func(a, b *series) int { return int(a.Rings[0].Last - b.Rings[0].Last) })
-		delete(s.series, figure.Key(stalest.Name, stalest.Labels))
+	stalest := slices.MinFunc(slices.Collect(maps.Values(kept)), func(a, b *series) int { return int(a.Rings[0].Last - b.Rings[0].Last) })
+	if !stalest.unmeasuredSince(now.Add(-abandonedAfter)) {
+		return false
 	}
+	delete(kept, stalest.key())
+	return true
+}
+
+func newSeries(f figure.Figure) *series {
 	one := &series{Name: f.Kind.Name, Labels: f.Labels}
 	for i, t := range tiers {
 		one.Rings[i].Values = make([]float32, t.span/t.step) // The first add clears them, since Last is long past.
 	}
-	s.series[key] = one
 	return one
 }
 
@@ -145,8 +174,8 @@ func (s *Store) Read(k *figure.Kind, end time.Time, span time.Duration, points i
 
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	for _, one := range s.series {
-		if r := &one.Rings[level]; one.Name == k.Name && r.Last >= first {
+	for _, one := range s.kinds[k] {
+		if r := &one.Rings[level]; r.Last >= first {
 			values := make([]float64, count)
 			for i := range values {
 				values[i] = r.merge(first+int64(i)*width, width, peaks(k))
@@ -181,14 +210,16 @@ func (s *Store) Save(file string, now time.Time) error {
 	var packed bytes.Buffer
 	zip, _ := gzip.NewWriterLevel(&packed, gzip.BestSpeed) // The level is valid.
 	s.mu.Lock()
-	maps.DeleteFunc(s.series, func(_ string, one *series) bool { return one.Rings[0].Last < tiers[0].cell(now.Add(-Span)) })
 	all := stored{Format: format}
-	for _, one := range s.series {
-		clone := *one
-		for i := range clone.Rings {
-			clone.Rings[i].Values = slices.Clone(clone.Rings[i].Values)
+	for _, kept := range s.kinds {
+		maps.DeleteFunc(kept, func(_ string, one *series) bool { return one.unmeasuredSince(now.Add(-Span)) })
+		for _, one := range kept {
+			clone := *one
+			for i := range clone.Rings {
+				clone.Rings[i].Values = slices.Clone(clone.Rings[i].Values)
+			}
+			all.Series = append(all.Series, &clone)
 		}
-		all.Series = append(all.Series, &clone)
 	}
 	s.mu.Unlock()
 	err := errors.Join(gob.NewEncoder(zip).Encode(all), zip.Close())
@@ -220,10 +251,10 @@ func (s *Store) Load(file string) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.series = map[string]*series{}
+	s.kinds = nil
 	for _, one := range all.Series {
 		if k := figure.Find(one.Name); k != nil && len(k.Labels) == len(one.Labels) {
-			s.series[figure.Key(one.Name, one.Labels)] = one
+			s.keep(k, one)
 		}
 	}
 	return nil

@@ -59,14 +59,21 @@ func TestGapsStayGaps(t *testing.T) {
 	}
 }
 
-func TestTheStalestSeriesMakesRoom(t *testing.T) {
+func TestOnlyAnAbandonedSeriesMakesRoom(t *testing.T) {
 	var s Store
-	s.Add(noon, []figure.Figure{figure.HostCPU.Of(1, "old")})
-	for i := range MaxSeries {
-		s.Add(noon.Add(time.Minute), []figure.Figure{figure.HostDisk.Of(1, fmt.Sprint(i))})
+	s.Add(noon.Add(-10*time.Minute), []figure.Figure{figure.HostDisk.Of(1, "old")})
+	var figures []figure.Figure
+	for i := range 6 * maxSeries {
+		figures = append(figures, figure.HostDisk.Of(1, fmt.Sprint(i)))
 	}
-	if len(s.series) != MaxSeries || len(s.Read(figure.HostCPU, noon, time.Hour, 1)) != 0 {
-		t.Errorf("there are %d series", len(s.series))
+	figures = append(figures, figure.HostCPU.Of(1, "another kind"))
+	end := noon.Add(5 * time.Second)
+	s.Add(noon, figures)
+	s.Add(end, figures)
+	lines := slices.Concat(s.Read(figure.HostDisk, end, time.Hour, 720), s.Read(figure.HostCPU, end, time.Hour, 720))
+	whole := slices.DeleteFunc(slices.Clone(lines), func(l Line) bool { return len(measured(l)) != 2 })
+	if len(lines) != maxSeries+1 || len(whole) != len(lines) {
+		t.Errorf("there are %d series, of which %d have both values", len(lines), len(whole))
 	}
 }
 
