@@ -45,7 +45,7 @@ func (c *client) linkClosed(k *link) {
 		c.blocked = nil
 	case k == c.tx.link:
 		c.tx.link, c.tx.broken = nil, c.tx.established
-	case k.feed && c.subscriber != nil:
+	case c.subscriber != nil && k == c.subscriber.feeds[k.node]:
 		delete(c.subscriber.feeds, k.node)
 		c.subscriber.stale, c.subscriber.notBefore = true, c.loop.now+redialPause
 		c.wakeLater()

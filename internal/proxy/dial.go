@@ -40,11 +40,13 @@ func (l *loop) open(ln *lane, n *node) *link {
 	if l.now < n.downUntil || l.stopped {
 		return nil
 	}
-	k := &link{loop: l, lane: ln, node: n, active: l.now}
+	ctx, cancel := context.WithTimeout(l.proxy.life, l.options.ReplyTimeout)
+	k := &link{loop: l, lane: ln, node: n, active: l.now, stopDial: cancel}
 	l.links[k] = struct{}{}
 	g := &greeting{laneKey: ln.laneKey, access: &n.routes.site.access, addr: n.addr, primary: n.primary, cluster: n.routes.topology.Cluster}
 	l.proxy.tasks.Go(func() {
-		conn, err := l.proxy.dial(g)
+		defer cancel()
+		conn, err := l.proxy.dial(ctx, g)
 		l.do(func() { k.dialed(conn, g, err) })
 	})
 	return k
@@ -91,9 +93,7 @@ func (k *link) refuse(err error) {
 
 // dial returns a connection on which the server has answered, so that no write is handed to a
 // frozen server's kernel.
-func (p *Proxy) dial(g *greeting) (net.Conn, error) {
-	ctx, cancel := context.WithTimeout(p.life, p.options.ReplyTimeout)
-	defer cancel()
+func (p *Proxy) dial(ctx context.Context, g *greeting) (net.Conn, error) {
 	conn, err := g.access.Dial(ctx, g.addr)
 	if err != nil {
 		return nil, err

@@ -84,6 +84,19 @@ func TestMigration(t *testing.T) {
 		subscriber.expect("[smessage w again]")
 	})
 
+	t.Run("a subscriber leaves no connection behind", func(t *testing.T) {
+		c, subscriber := dial(t, s.addr, nil), dial(t, s.addr, nil)
+		subscriber.talk("SUBSCRIBE news => [subscribe news 1]")
+		must(t, g.MoveSlot(t.Context(), homeSlot, added))
+		must(t, g.Settle(t.Context()))
+		must(t, s.Refresh(t.Context()))
+		awaitReply(c, "PUBLISH news again", "1")
+		subscriber.expect("[message news again]")
+		if s.anyClient(func(c *client) bool { return c.subscriber != nil && len(c.subscriber.feeds) > 1 }) {
+			t.Error("it keeps the one to the former owner")
+		}
+	})
+
 	t.Run("a scan misses nothing", func(t *testing.T) {
 		must(t, g.Flush(t.Context()))
 		c := dial(t, s.addr, nil)

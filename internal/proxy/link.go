@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -37,6 +38,8 @@ type link struct {
 	node *node
 	// conn is nil until the link is connected and logged in.
 	conn transport
+	// stopDial ends the connecting, which a frozen server would otherwise draw out.
+	stopDial context.CancelFunc
 	// serverID is the server's CLIENT ID for the connection.
 	serverID int64
 	// replicas is what a server that the topology does not list said of itself.
@@ -267,6 +270,8 @@ func (k *link) close() {
 	k.loop.proxy.freed.Add(int64(cap(k.log) + cap(k.in.data)))
 	if k.conn != nil {
 		k.conn.close()
+	} else {
+		k.stopDial()
 	}
 	delete(k.loop.links, k)
 	ln, n := k.lane, k.node

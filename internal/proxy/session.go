@@ -32,7 +32,10 @@ type session struct {
 
 // logOut returns the session to the state of a new connection.
 func (c *client) logOut() {
-	c.account, c.proto, c.name, c.tracking, c.born = nil, 2, "", notTracking, c.loop.now
+	if c.account != nil { // Or a client could put off its login for ever.
+		c.born = c.loop.now
+	}
+	c.account, c.proto, c.name, c.tracking = nil, 2, "", notTracking
 	if first := c.loop.proxy.accounts[0]; first.open {
 		c.account = first
 	}

@@ -52,7 +52,7 @@ func (s *slowLog) add(c *client, r *request, frames []byte, latency time.Duratio
 		}
 		entry = resp.AppendBulk(entry, text)
 	}
-	s.entries[s.nextID%slowEntries] = resp.AppendBulk(resp.AppendBulk(entry, c.addr), c.name)
+	s.entries[s.nextID%slowEntries] = resp.AppendBulk(resp.AppendBulk(entry, c.addr), c.name[:min(len(c.name), slowArgBytes)])
 	s.nextID, s.count = s.nextID+1, min(s.count+1, slowEntries)
 }
 

@@ -133,9 +133,7 @@ func (c *client) place(sub subscription) {
 	if old != nil && !old.closed && old.node == n {
 		return
 	}
-	if s.on[sub] = nil; old != nil && old.node.retired {
-		old.close()
-	}
+	s.on[sub] = nil
 	old.change(sub, "unsubscribe")
 	k := s.feeds[n]
 	if k == nil {
@@ -149,13 +147,26 @@ func (c *client) place(sub subscription) {
 	k.change(sub, "subscribe")
 }
 
+// renew puts every subscription where it belongs, and closes the feeds that are left without one.
+func (c *client) renew() {
+	s, used := c.subscriber, map[*link]bool{}
+	s.stale = false
+	for sub := range s.on {
+		c.place(sub)
+		used[s.on[sub]] = true
+	}
+	for n, k := range s.feeds {
+		if !used[k] {
+			delete(s.feeds, n)
+			k.close()
+		}
+	}
+}
+
 func (c *client) tendSubscriptions() {
 	l, s := c.loop, c.subscriber
 	if s.stale && l.now >= s.notBefore {
-		s.stale = false
-		for sub := range s.on {
-			c.place(sub)
-		}
+		c.renew()
 	}
 	if s.stale {
 		c.wakeLater()

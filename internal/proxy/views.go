@@ -83,12 +83,22 @@ func (cat *catalog) viewOf(key []byte) *servedView {
 	return nil
 }
 
+func (cat *catalog) has(c *confinement) bool {
+	return slices.Contains(cat.confinements, c) || slices.Contains(cat.viewing, c)
+}
+
+// useCatalog also forgets the lanes of former confinements, whose links close once they are idle.
+func (l *loop) useCatalog(cat *catalog) {
+	l.catalog = cat
+	maps.DeleteFunc(l.lanes, func(key laneKey, _ *lane) bool { return key.kind == confinedLane && !cat.has(key.confinement) })
+}
+
 // A directory follows the grid's directory of views. Only one goroutine at a time uses it.
 type directory struct {
 	catalog *catalog
 	// absences counts, for each view that has been listed, the readings since that have not.
 	absences map[string]int
-	// confinements has those made so far, by name, so that equal ones share their lanes.
+	// confinements has the catalog's, by name, so that equal ones share their lanes.
 	confinements map[string]*confinement
 }
 
@@ -135,6 +145,7 @@ func (p *Proxy) listViews(descriptors map[string]*view.Descriptor) (changed bool
 		d.catalog.confinements = append(d.catalog.confinements, confine(a, false))
 		d.catalog.viewing = append(d.catalog.viewing, confine(a, true))
 	}
+	maps.DeleteFunc(d.confinements, func(_ string, c *confinement) bool { return !d.catalog.has(c) })
 	return true
 }
 

@@ -47,7 +47,7 @@ func (p *Proxy) watchViews() {
 		changed, err := p.readViews(ctx)
 		cancel()
 		if changed {
-			p.eachLoop(func(l *loop) { l.catalog = p.directory.catalog })
+			p.eachLoop(func(l *loop) { l.useCatalog(p.directory.catalog) })
 		} else if err != nil && !failing && p.life.Err() == nil {
 			p.options.Log.Warn("the proxy keeps the views that it knew", "error", err)
 		}
