@@ -27,6 +27,9 @@ const (
 //
 // A listing may thus be older than its pass. It lacks only keys that the stream has made since,
 // under the table's present description, and those are no strays.
+//
+// With several sources a listing has each source's fields, of which the same holds. The scan reads a
+// hash once for all of them, and a pass then need not look at the others' fields.
 type Census struct {
 	// turn is held for a scan.
 	turn permits
@@ -80,17 +83,24 @@ func (c *Census) those(meets func(*listing) bool) (listings []*listing) {
 	return listings
 }
 
+// listsFields reports whether the pass has a listing of fields. It takes each of those to be absent
+// unless its snapshot has it.
+func (p *pass) listsFields() bool { return p.scope.keys == nil && p.keys.shard.shared() }
+
 // scanGrid adds the names in the pass's listing to its sorter.
 func (p *pass) scanGrid(ctx context.Context) error {
 	if err := p.serveListings(ctx); err != nil {
 		return err
 	}
-	staged := []byte(view.StagePrefix(p.keys.name))
-	return p.scope.listing.names.Each(func(key []byte) error {
+	staged, kind := []byte(view.StagePrefix(p.keys.name)), spill.Name
+	if p.listsFields() {
+		kind = spill.Absent
+	}
+	return p.scope.listing.names.Each(func(key, field []byte) error {
 		if p.digests && bytes.HasPrefix(key, staged) {
 			return nil // A hash that is being staged is no difference.
 		}
-		return p.add(spill.Name, entry{key: key})
+		return p.add(kind, entry{key: key, field: field})
 	})
 }
 
@@ -151,8 +161,8 @@ func (c *Census) serve(byView map[string][]*hand, whole bool) {
 type dealer struct {
 	grid  gridStore
 	hands map[string][]*hand
-	// With several sources a key goes only to those that answer for one of its fields. It waits in
-	// unread until its fields are read.
+	// With several sources each field goes only to those that answer for it. A key waits in unread
+	// until its fields are read.
 	shared bool
 	unread []store.Lookup
 	arena  arena
@@ -165,8 +175,6 @@ type hand struct {
 	listing *listing
 	keys    *keyspace
 	dealt   *spill.List
-	// last is the latest of the unread keys to be dealt to it.
-	last *store.Lookup
 }
 
 // scan tries until it succeeds: reading the source again may cost hours.
@@ -192,7 +200,7 @@ func (d *dealer) scan(ctx context.Context, shown *viewBoard) error {
 func (d *dealer) deal(ctx context.Context, key []byte) error {
 	if !d.shared {
 		for _, h := range d.hands[string(view.NameIn(key))] {
-			d.err = cmp.Or(d.err, h.dealt.Add(key))
+			d.err = cmp.Or(d.err, h.dealt.Add(key, nil))
 		}
 		return d.err
 	}
@@ -207,10 +215,10 @@ func (d *dealer) readFields(ctx context.Context) error {
 	d.unread = nil
 	defer d.arena.reset()
 	err := d.grid.Fetch(ctx, unread, func(i int, f store.Field) {
-		l := &unread[i]
-		for _, h := range d.hands[string(view.NameIn(l.Key))] {
-			if h.last != l && h.keys.answersFor(l.Key, f.Name) {
-				h.last, d.err = l, cmp.Or(d.err, h.dealt.Add(l.Key))
+		key := unread[i].Key
+		for _, h := range d.hands[string(view.NameIn(key))] {
+			if h.keys.answersFor(key, f.Name) {
+				d.err = cmp.Or(d.err, h.dealt.Add(key, f.Name))
 			}
 		}
 	})

@@ -119,6 +119,7 @@ func (p *pass) record(ctx context.Context, work func() error) error {
 		return err
 	}
 	p.sorter, p.overlay = spill.NewSorter(p.config.SpillDir), spill.NewOverlay(p.config.SpillDir, p.grid.Slots())
+	p.sorter.ByField = p.listsFields()
 	defer p.sorter.Close()
 	defer p.overlay.Close()
 	v := p.view

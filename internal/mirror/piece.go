@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 
@@ -98,10 +99,20 @@ type cutter struct {
 	// open is the piece's last hash. It began at that field and that weight.
 	open                   *hash
 	firstField, fromWeight int
+	// last is the latest field of the open hash, in a pass that lists fields.
+	last []byte
 }
 
 func (c *cutter) add(ctx context.Context, r *spill.Record) error {
 	sameHash := c.open != nil && bytes.Equal(c.open.key, r.Key)
+	listsFields := c.pass.listsFields()
+	if listsFields {
+		// A listed field follows the snapshot's word on it, if there is any, and may be listed twice.
+		if sameHash && r.Kind == spill.Absent && bytes.Equal(c.last, r.Field) {
+			return nil
+		}
+		c.last = append(c.last[:0], r.Field...)
+	}
 	if size := c.pass.pieceSize; !sameHash || r.Kind != spill.Name && c.piece.weight-c.fromWeight >= size {
 		// A piece runs a little over to end with a slot, which then takes one call.
 		if weight := c.piece.weight; weight >= size && (sameHash || r.Slot != c.open.slot || weight >= size+size/8) {
@@ -111,8 +122,8 @@ func (c *cutter) add(ctx context.Context, r *spill.Record) error {
 			}
 		}
 		pc := c.piece
-		partial := c.pass.scope.keys != nil && c.pass.keys.holdsPointers(r.Key)
-		pc.hashes = append(pc.hashes, hash{slot: r.Slot, key: pc.arena.keep(r.Key), partial: partial, continued: sameHash})
+		partial := listsFields || c.pass.scope.keys != nil && c.pass.keys.holdsPointers(r.Key)
+		pc.hashes = append(doubled(pc.hashes), hash{slot: r.Slot, key: pc.arena.keep(r.Key), partial: partial, continued: sameHash})
 		pc.weight += hashWeight + len(r.Key)
 		c.open, c.firstField, c.fromWeight = &pc.hashes[len(pc.hashes)-1], len(pc.fields), pc.weight
 	}
@@ -122,8 +133,13 @@ func (c *cutter) add(ctx context.Context, r *spill.Record) error {
 		c.open.listed = true
 	case spill.Absent:
 		c.open.absent = append(c.open.absent, store.Field{Name: pc.arena.keep(r.Field)})
+		pc.weight += hashWeight/16 + len(r.Field)
 	case spill.Present:
-		pc.fields = append(pc.fields, store.Field{Name: pc.arena.keep(r.Field), Value: pc.arena.keep(r.Value)})
+		value := r.Value
+		if len(value) < spill.LongValue {
+			value = pc.arena.keep(value)
+		}
+		pc.fields = append(doubled(pc.fields), store.Field{Name: pc.arena.keep(r.Field), Value: value})
 		c.open.present = pc.fields[c.firstField:]
 		size := len(r.Value)
 		if c.pass.digests {
@@ -132,6 +148,14 @@ func (c *cutter) add(ctx context.Context, r *spill.Record) error {
 		pc.weight += hashWeight/16 + len(r.Field) + size
 	}
 	return nil
+}
+
+// doubled makes room for one more. append's smaller steps would leave four times a piece as garbage.
+func doubled[T any](s []T) []T {
+	if len(s) < cap(s) {
+		return s
+	}
+	return slices.Grow(s, len(s)+1)
 }
 
 func (c *cutter) cut(ctx context.Context, finished int) (err error) {

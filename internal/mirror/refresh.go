@@ -72,7 +72,7 @@ func (s *session) refreshKeys(ctx context.Context, v *mirrored, st standing, key
 func (p *pass) refresh(ctx context.Context) error {
 	a, marked := p.applier, 0
 	var stages []func(context.Context, *piece) error
-	if p.keys.shard.shared() {
+	if p.keys.shard.shared() && !p.listsFields() {
 		stages = append(stages, (&strayFinder{grid: p.grid, keys: p.keys, seed: p.seed}).find)
 	}
 	write := func(ctx context.Context, pc *piece) error {

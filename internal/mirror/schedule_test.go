@@ -6,6 +6,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/sidingdb/siding/internal/view"
 )
 
 func TestWindowOpensDaily(t *testing.T) {
@@ -96,8 +98,9 @@ func TestStoredFormats(t *testing.T) {
 		t.Errorf("a damaged state gave %+v, %v", got, err)
 	}
 	row := Row{Key: []byte("ann"), Field: []byte("7"), Lookups: [][]byte{[]byte("x")}}
-	pointer, _ := simKeys.pointer(&arena{}, &row, 0)
-	hash, null := simKeys.row(&arena{}, &row), simKeys.row(&arena{}, &Row{Field: row.Field})
+	keys := newKeyspace("v", shard{}, []view.Column{{Name: "tag"}})
+	pointer, _ := keys.pointer(&arena{}, &row, 0)
+	hash, null := keys.row(&arena{}, &row), keys.row(&arena{}, &Row{Field: row.Field})
 	if got := fmt.Sprintf("%s %s %s", hash, pointer, null); got != "{v:ann 7 } {siding:by:v:tag:x 3:ann7 } {siding:null:v:2 7 }" {
 		t.Errorf("got %s", got)
 	}

@@ -102,6 +102,6 @@ func (w *world) tamper() {
 	if w.random.IntN(2) == 0 {
 		delete(hashes, key)
 	} else {
-		hashes.put(key, w.pick("7", "8", "99", "3:ann7"), "wrong")
+		hashes.put(key, w.pick("7", "8", "99", "3:ann7", "main:7", "3:annmain:7"), "wrong")
 	}
 }

@@ -64,8 +64,8 @@ func (simGrid) Slot(key []byte) int { return simSlotOf(string(key)) }
 func (simGrid) Tag(slot int) string { return strconv.Itoa(slot) }
 func (simGrid) Close()              {}
 
-func (simGrid) Directory(context.Context) ([]view.Descriptor, error) {
-	return []view.Descriptor{{Name: "v", Sources: []string{"main"}}}, nil
+func (g simGrid) Directory(context.Context) ([]view.Descriptor, error) {
+	return []view.Descriptor{{Name: "v", Sources: g.shards}}, nil
 }
 func (simGrid) Publish(context.Context, view.Descriptor) error              { return nil }
 func (simGrid) Withdraw(context.Context, view.Descriptor) error             { return nil }
@@ -142,6 +142,9 @@ func (w *world) execute(c store.Call) error {
 	for _, op := range c.Ops {
 		if simSlotOf(string(op.Key)) != c.Slot {
 			w.fail("a call for slot %d writes %s", c.Slot, op.Key)
+		}
+		if w.faults&sharing != 0 && op.Action != store.Put && op.Action != store.Delete {
+			w.fail("%s is replaced, with any fields of other sources", op.Key)
 		}
 		if w.sabotage == pointersLast && op.Action == store.Put && strings.HasPrefix(string(op.Key), view.PointersPrefix("v")) {
 			w.later(10*time.Millisecond, func() { w.perform(w.grid[c.Slot].hashes, op) })

@@ -1,6 +1,7 @@
 package mirror
 
 import (
+	"bytes"
 	"context"
 	"flag"
 	"fmt"
@@ -40,6 +41,8 @@ const (
 	alterations
 	// Someone else writes to the grid.
 	tampering
+	// The view has a second source, which never runs.
+	sharing
 )
 
 // A sabotage takes one of the mirror's safeguards away.
@@ -66,6 +69,8 @@ type world struct {
 	faults   faults
 	sabotage sabotage
 	dir      string
+	shards   []string
+	keys     *keyspace
 	window   Window
 	running  sync.WaitGroup
 
@@ -129,7 +134,7 @@ func (w *world) start(ctx context.Context, n int) {
 	p := &process{world: w}
 	ctx, p.kill = context.WithCancel(ctx)
 	p.mirror = New(Config{
-		Name: "main", Source: p, Views: []view.Definition{{Name: "v"}}, SpillDir: w.dir, FullCheck: w.window,
+		Name: "main", Shards: w.shards, Source: p, Views: []view.Definition{{Name: "v"}}, SpillDir: w.dir, FullCheck: w.window,
 		RollingShare: 0.5, RollingPeriod: 2 * time.Second, Log: slog.New(slog.DiscardHandler),
 	})
 	p.mirror.connect = func(context.Context) (gridStore, error) { return simGrid{p}, nil }
@@ -167,7 +172,7 @@ func (w *world) observe() {
 		return found || slot.Marks["v"] == ""
 	}
 	for id := range anchors {
-		if !has(simKeys.row(&arena{}, new(w.source.rows[id]).row())) {
+		if !has(w.keys.row(&arena{}, new(w.source.rows[id]).row())) {
 			w.fail("a readable slot lacks row %d", id)
 		}
 	}
@@ -187,8 +192,8 @@ func (w *world) observe() {
 					w.fail("row %s of %s went back from version %d to %d", field, hash, seen, version)
 				}
 				w.versions[[2]string{hash, field}] = version
-				row := Row{Key: []byte(key), Field: []byte(field), Lookups: [][]byte{[]byte(value[len(value)-3 : len(value)-2])}}
-				if e, _ := simKeys.pointer(&arena{}, &row, 0); !strings.HasSuffix(value, `""}`) && !has(e) {
+				row := Row{Key: []byte(key), Field: bytes.TrimPrefix([]byte(field), w.keys.shard.prefix), Lookups: [][]byte{[]byte(value[len(value)-3 : len(value)-2])}}
+				if e, _ := w.keys.pointer(&arena{}, &row, 0); !strings.HasSuffix(value, `""}`) && !has(e) {
 					w.fail("row %s of %s has no pointer: %s", field, hash, value)
 				}
 			}
@@ -196,10 +201,12 @@ func (w *world) observe() {
 	}
 }
 
-var simKeys = newKeyspace("v", shard{}, []view.Column{{Name: "tag"}})
-
 func newWorld(dir string, seed int, f faults, s sabotage) *world {
 	w := &world{faults: f, sabotage: s, dir: dir, random: rand.New(rand.NewPCG(uint64(seed), uint64(f))), versions: map[[2]string]int{}}
+	if w.shards = []string{"main"}; f&sharing != 0 {
+		w.shards = append(w.shards, "other")
+	}
+	w.keys = newKeyspace("v", newShard("main", w.shards), []view.Column{{Name: "tag"}})
 	w.source = simSource{rows: map[int]simRow{}, acknowledged: 1}
 	for id := range anchors {
 		w.source.rows[id] = simRow{id: id, key: w.pick("ann", "big", "rock"), lookup: w.pick("x", "a", "b", "c")}
@@ -288,9 +295,9 @@ func (w *world) await(checks ...func() string) {
 func (w *world) difference() string {
 	want, got := simHashes{}, simHashes{}
 	for _, r := range w.source.rows {
-		e := simKeys.row(&arena{}, r.row())
+		e := w.keys.row(&arena{}, r.row())
 		want.put(string(e.key), string(e.field), string(e.value))
-		if e, ok := simKeys.pointer(&arena{}, r.row(), 0); ok {
+		if e, ok := w.keys.pointer(&arena{}, r.row(), 0); ok {
 			want.put(string(e.key), string(e.field), "")
 		}
 	}
@@ -328,6 +335,8 @@ func TestSimulationEndsExact(t *testing.T) {
 		"losses":      everyday | failovers | losses,
 		"alterations": everyday | alterations,
 		"everything":  everyday | failovers | losses | alterations | tampering,
+		"sharing":     everyday | sharing,
+		"sharing all": everyday | failovers | losses | alterations | tampering | sharing,
 	} {
 		t.Run(name, func(t *testing.T) {
 			for seed := range *seeds {

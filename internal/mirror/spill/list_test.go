@@ -15,12 +15,13 @@ func TestListGivesBackItsNames(t *testing.T) {
 		defer l.Close()
 		var want, got [][]byte
 		for i, size := range rapid.SliceOf(rapid.IntRange(0, 2*blockSize)).Draw(t, "sizes") {
-			want = append(want, bytes.Repeat([]byte{byte(i)}, size))
-			if err := l.Add(want[i]); err != nil {
+			key, field := bytes.Repeat([]byte{byte(i)}, size), bytes.Repeat([]byte{^byte(i)}, size%7)
+			want = append(want, key, field)
+			if err := l.Add(key, field); err != nil {
 				t.Fatal(err)
 			}
 		}
-		err := l.Each(func(name []byte) error { got = append(got, bytes.Clone(name)); return nil })
+		err := l.Each(func(key, field []byte) error { got = append(got, bytes.Clone(key), bytes.Clone(field)); return nil })
 		if err != nil || !slices.EqualFunc(got, want, bytes.Equal) {
 			t.Fatalf("got %d names of %d, or others; error %v", len(got), len(want), err)
 		}

@@ -1,9 +1,6 @@
 package spill
 
-import (
-	"bytes"
-	"slices"
-)
+import "slices"
 
 // The read buffers of a merge share mergeMemory, within the limits of a useful read.
 const (
@@ -26,8 +23,8 @@ type head struct {
 	*cursor
 }
 
-// Each passes every record to visit, in order. A record is valid until visit returns. No record may
-// be added afterwards.
+// Each passes every record to visit, in order. A record is valid until visit returns, but a value of
+// LongValue bytes or more is visit's to keep. No record may be added afterwards.
 func (s *Sorter) Each(visit func(*Record) error) error {
 	written := <-s.spare
 	s.spare <- &run{}
@@ -35,7 +32,7 @@ func (s *Sorter) Each(visit func(*Record) error) error {
 		return written.err
 	}
 	// The last run need not go to disk.
-	last := &cursor{unread: s.filling.arrange()}
+	last := &cursor{unread: s.filling.arrange(s.ByField)}
 	s.filling = nil
 
 	cursors := []*cursor{last}
@@ -52,11 +49,18 @@ func (s *Sorter) Each(visit func(*Record) error) error {
 		}
 	}
 	for i := len(heap) - 1; i >= 0; i-- {
-		siftDown(heap, i)
+		s.siftDown(heap, i)
 	}
 	for len(heap) > 0 {
 		top := &heap[0]
-		if err := visit(&top.record); err != nil {
+		r, err := &top.record, error(nil)
+		if r.Kind&apart != 0 {
+			r, err = s.bringBack(r)
+		}
+		if err == nil {
+			err = visit(r)
+		}
+		if err != nil {
 			return err
 		}
 		more, err := top.advance(&s.file)
@@ -68,22 +72,22 @@ func (s *Sorter) Each(visit func(*Record) error) error {
 		} else {
 			*top, heap = heap[len(heap)-1], heap[:len(heap)-1]
 		}
-		siftDown(heap, 0)
+		s.siftDown(heap, 0)
 	}
 	return nil
 }
 
-func (h head) before(other head) bool {
-	return h.rank < other.rank || h.rank == other.rank && bytes.Compare(h.record.Key, other.record.Key) < 0
+func (h head) before(other head, byField bool) bool {
+	return h.rank < other.rank || h.rank == other.rank && h.record.compare(&other.record, byField) < 0
 }
 
-func siftDown(heap []head, at int) {
+func (s *Sorter) siftDown(heap []head, at int) {
 	for {
 		child := 2*at + 1
-		if child+1 < len(heap) && heap[child+1].before(heap[child]) {
+		if child+1 < len(heap) && heap[child+1].before(heap[child], s.ByField) {
 			child++
 		}
-		if child >= len(heap) || !heap[child].before(heap[at]) {
+		if child >= len(heap) || !heap[child].before(heap[at], s.ByField) {
 			return
 		}
 		heap[at], heap[child] = heap[child], heap[at]

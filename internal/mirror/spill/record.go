@@ -4,6 +4,8 @@
 package spill
 
 import (
+	"bytes"
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"os"
@@ -20,6 +22,9 @@ const (
 	Present
 	// Absent says that the hash does not have the field.
 	Absent
+
+	// apart is added to the kind of a record whose value has been replaced by its place in a file.
+	apart Kind = 1 << 7
 )
 
 // A Record is one statement about one hash.
@@ -27,6 +32,14 @@ type Record struct {
 	Slot              int
 	Kind              Kind
 	Key, Field, Value []byte
+}
+
+// compare orders two records by key and, if asked, then by field and kind.
+func (r *Record) compare(other *Record, byField bool) int {
+	if order := bytes.Compare(r.Key, other.Key); order != 0 || !byField {
+		return order
+	}
+	return cmp.Or(bytes.Compare(r.Field, other.Field), cmp.Compare(r.Kind&^apart, other.Kind&^apart))
 }
 
 // headerSize covers the slot (2 bytes), the kind (1) and the three lengths (4 each).

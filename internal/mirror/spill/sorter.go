@@ -1,7 +1,6 @@
 package spill
 
 import (
-	"bytes"
 	"cmp"
 	"hash/maphash"
 	"slices"
@@ -22,6 +21,10 @@ const (
 // A Sorter takes records in any order and gives them back in order of slot, with those of one key
 // together. Its memory does not depend on how many there are, nor on how many share a key.
 type Sorter struct {
+	// ByField has a key's records come in order of field, and those of a field in order of kind. It
+	// must be set before any is added.
+	ByField bool
+
 	seed    maphash.Seed
 	runSize int
 	filling *run
@@ -29,6 +32,8 @@ type Sorter struct {
 	spare chan *run
 	file  file
 	runs  []extent
+	// long holds the long values.
+	long file
 }
 
 // A run is as many records as are sorted at once.
@@ -42,7 +47,7 @@ type run struct {
 
 // NewSorter returns a Sorter that spills into dir.
 func NewSorter(dir string) *Sorter {
-	s := &Sorter{seed: maphash.MakeSeed(), runSize: firstRunSize, filling: &run{}, spare: make(chan *run, 1), file: file{dir: dir}}
+	s := &Sorter{seed: maphash.MakeSeed(), runSize: firstRunSize, filling: &run{}, spare: make(chan *run, 1), file: file{dir: dir}, long: file{dir: dir}}
 	s.spare <- &run{}
 	return s
 }
@@ -52,13 +57,22 @@ func (s *Sorter) rank(r *Record) uint64 {
 }
 
 // Add copies a record.
-func (s *Sorter) Add(r *Record) error {
+func (s *Sorter) Add(r *Record) (err error) {
+	if len(r.Value) >= LongValue {
+		if r, err = s.setApart(r); err != nil {
+			return err
+		}
+	}
 	if n := len(s.filling.data); n > 0 && n+r.size() > s.runSize {
 		if err := s.spill(); err != nil {
 			return err
 		}
 	}
 	run := s.filling
+	if r.size() > cap(run.data)-len(run.data) {
+		// append's smaller steps would leave four times the first run behind as garbage.
+		run.data = append(make([]byte, 0, min(2*cap(run.data), s.runSize)+r.size()), run.data...)
+	}
 	run.index = append(run.index, s.rank(r)<<numberBits|uint64(len(run.index)))
 	run.starts = append(run.starts, uint32(len(run.data)))
 	run.data = r.appendTo(run.data)
@@ -87,7 +101,7 @@ func (s *Sorter) spill() error {
 
 func (s *Sorter) write(r *run) error {
 	from := s.file.size
-	if err := s.file.write(r.arrange()); err != nil {
+	if err := s.file.write(r.arrange(s.ByField)); err != nil {
 		return err
 	}
 	s.runs = append(s.runs, extent{from, s.file.size})
@@ -96,8 +110,8 @@ func (s *Sorter) write(r *run) error {
 
 // arrange returns the run's records in order. It reads them in turn and writes each to its place,
 // since a scattered write, unlike a scattered read, does not stall the processor.
-func (r *run) arrange() []byte {
-	r.sort()
+func (r *run) arrange(byField bool) []byte {
+	r.sort(byField)
 	r.starts = append(r.starts, uint32(len(r.data)))
 	r.places = slices.Grow(r.places[:0], len(r.index))[:len(r.index)]
 	var place uint32
@@ -112,14 +126,10 @@ func (r *run) arrange() []byte {
 	return r.sorted
 }
 
-func (r *run) key(entry uint64) []byte {
-	record := r.data[r.starts[entry%(1<<numberBits)]:]
-	end, _, _ := bounds(record)
-	return record[headerSize:end]
-}
+func (r *run) record(entry uint64) []byte { return r.data[r.starts[entry%(1<<numberBits)]:] }
 
-// sort orders the index by rank, with a radix sort, and then each tie by key.
-func (r *run) sort() {
+// sort orders the index by rank, with a radix sort, and then each tie by its records.
+func (r *run) sort(byField bool) {
 	const digitBits = 10
 	r.scratch = slices.Grow(r.scratch[:0], len(r.index))[:len(r.index)]
 	for shift := numberBits; shift < 64; shift += digitBits {
@@ -144,14 +154,18 @@ func (r *run) sort() {
 		}
 		if to-from > 1 {
 			slices.SortFunc(r.index[from:to], func(a, b uint64) int {
-				return cmp.Or(bytes.Compare(r.key(a), r.key(b)), cmp.Compare(a, b))
+				var x, y Record
+				x.decode(r.record(a))
+				y.decode(r.record(b))
+				return cmp.Or(x.compare(&y, byField), cmp.Compare(a, b))
 			})
 		}
 	}
 }
 
-// Close frees the Sorter's file.
+// Close frees the Sorter's files.
 func (s *Sorter) Close() {
 	<-s.spare
 	s.file.close()
+	s.long.close()
 }

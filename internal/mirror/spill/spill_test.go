@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -19,7 +20,7 @@ func text(r *Record) string {
 func records(slots int) *rapid.Generator[[]Record] {
 	return rapid.SliceOfN(rapid.Custom(func(t *rapid.T) Record {
 		key := rapid.IntRange(0, 40).Draw(t, "key")
-		size := rapid.SampledFrom([]int{0, 1, 20, 20, 20, 300, blockSize, maxReadSize + 1}).Draw(t, "size")
+		size := rapid.SampledFrom([]int{0, 1, 20, 20, 20, 300, LongValue - 1, blockSize, maxReadSize + 1}).Draw(t, "size")
 		return Record{
 			Slot: key * 7919 % slots, Kind: Kind(rapid.IntRange(1, 2).Draw(t, "kind")),
 			Key:   bytes.Repeat([]byte{byte(key)}, key),
@@ -35,6 +36,7 @@ func TestSorterGivesEveryRecordBackGrouped(t *testing.T) {
 		s := NewSorter(dir)
 		defer s.Close()
 		s.runSize = rapid.SampledFrom([]int{1, 1000, 1 << 20}).Draw(t, "run size")
+		s.ByField = rapid.Bool().Draw(t, "by field")
 		want := map[string]int{}
 		for _, r := range records(5).Draw(t, "records") {
 			want[text(&r)]++
@@ -52,10 +54,16 @@ func TestSorterGivesEveryRecordBackGrouped(t *testing.T) {
 	})
 }
 
-// collect counts a sorter's records by name, and fails unless slots rise and keys are together.
+// collect counts a sorter's records by name, and fails unless they are in order.
 func collect(t interface{ Fatal(...any) }, s *Sorter, name func(*Record) string) map[string]int {
 	got, closed, slot, key := map[string]int{}, map[string]bool{}, 0, "\xffnone"
+	var field string
+	var kind Kind
 	err := s.Each(func(r *Record) error {
+		if s.ByField && string(r.Key) == key && (string(r.Field) < field || string(r.Field) == field && r.Kind < kind) {
+			return fmt.Errorf("field %q of key %q is out of order", r.Field, r.Key)
+		}
+		field, kind = string(r.Field), r.Kind
 		if r.Slot < slot || closed[string(r.Key)] {
 			return fmt.Errorf("key %q of slot %d is out of order", r.Key, r.Slot)
 		}
@@ -86,6 +94,29 @@ func TestKeysOfOneRankStayApart(t *testing.T) {
 	}
 }
 
+func TestLongValuesAreInMemoryOneAtATime(t *testing.T) {
+	const values, size = 16, firstRunSize
+	s := NewSorter(t.TempDir())
+	defer s.Close()
+	value := make([]byte, size)
+	for i := range values {
+		if err := s.Add(&Record{Slot: i, Kind: Present, Value: value}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	var memory runtime.MemStats
+	err := s.Each(func(r *Record) error {
+		if r.Slot == 0 {
+			runtime.GC()
+			runtime.ReadMemStats(&memory)
+		}
+		return nil
+	})
+	if err != nil || memory.HeapAlloc > values*size/2 {
+		t.Errorf("%d bytes are in use at the first value; error %v", memory.HeapAlloc, err)
+	}
+}
+
 func TestAFailedSpillIsReported(t *testing.T) {
 	notADir := filepath.Join(t.TempDir(), "file")
 	if err := os.WriteFile(notADir, nil, 0o600); err != nil {
@@ -95,7 +126,11 @@ func TestAFailedSpillIsReported(t *testing.T) {
 	s, o := NewSorter(notADir), NewOverlay(notADir, 1)
 	defer s.Close()
 	defer o.Close()
-	_, _ = s.Add(big), s.Add(big)
+	if err := s.Add(big); err == nil || !strings.Contains(err.Error(), notADir) {
+		t.Errorf("a long value gave %v", err)
+	}
+	s.runSize = 1
+	_, _ = s.Add(&Record{}), s.Add(&Record{})
 	if err := s.Each(func(*Record) error { return nil }); err == nil || !strings.Contains(err.Error(), notADir) {
 		t.Errorf("the sorter gave %v", err)
 	}
