@@ -102,12 +102,17 @@ func (s *Store) Apply(ctx context.Context, calls []Call) error {
 	for i := range calls {
 		pending[i] = &calls[i]
 	}
-	many := bulk(calls)
+	many, held := bulk(calls), 0
+	if !s.writer.Topology().Cluster && bundled(calls) {
+		// The script makes the last, after the others, so that a WAIT on its connection covers them all.
+		many, held = true, 1
+	}
 	if many && (s.restores || !dumps(calls)) {
-		var err error
-		if pending, err = s.transact(ctx, pending); err != nil {
+		rest, err := s.transact(ctx, pending[:len(pending)-held])
+		if err != nil {
 			return err
 		}
+		pending = append(rest, pending[len(pending)-held:]...)
 	}
 	err := s.runScript(ctx, pending)
 	s.restores = s.restores || many && err == nil && dumps(calls)
@@ -124,12 +129,9 @@ func dumps(calls []Call) bool {
 func (s *Store) runScript(ctx context.Context, calls []*Call) error {
 	var shipping errgroup.Group
 	var err error
-	for n := 0; len(calls) > 0; n++ {
-		if n == len(s.shipments) {
-			s.shipments = append(s.shipments, &shipment{})
-		}
-		next := s.shipments[n]
-		for next.reset(); len(calls) > 0 && len(next.out) < shipmentSize; calls = calls[1:] {
+	for len(calls) > 0 {
+		next := newShipment()
+		for ; len(calls) > 0 && len(next.out) < shipmentSize; calls = calls[1:] {
 			next.add(calls[0], s.slotKeys[calls[0].Slot])
 		}
 		if next.finish(); len(calls) > 0 {
@@ -145,6 +147,7 @@ func (s *Store) runScript(ctx context.Context, calls []*Call) error {
 }
 
 func (s *Store) ship(ctx context.Context, next *shipment) error {
+	defer next.release()
 	for {
 		if err := s.writer.Do(ctx, next.requests); err != nil {
 			return err

@@ -3,6 +3,7 @@ package store
 import (
 	"bytes"
 	"slices"
+	"sync"
 
 	"github.com/sidingdb/siding/internal/grid"
 	"github.com/sidingdb/siding/internal/resp"
@@ -33,9 +34,8 @@ type step struct {
 	fields []Field
 }
 
-// slotFields returns what a call sets in its slot's hash, but for the state. It reuses dst.
-func slotFields(dst []Field, c *Call) []Field {
-	dst = dst[:0]
+// appendSlotFields appends what a call sets in its slot's hash, but for the state.
+func appendSlotFields(dst []Field, c *Call) []Field {
 	if c.Generation != "" {
 		dst = append(dst, Field{[]byte(generationField), []byte(c.Generation)})
 	}
@@ -47,7 +47,7 @@ func slotFields(dst []Field, c *Call) []Field {
 	return dst
 }
 
-// appendSteps appends the commands that a call stands for, but for setting its slotFields and state.
+// appendSteps appends the commands that a call stands for, but for setting fields of its slot's hash.
 func appendSteps(steps []step, c *Call, slotKey []byte) []step {
 	each := func(v verb, key []byte, fields ...Field) {
 		for i := range fields {
@@ -90,12 +90,21 @@ func appendSteps(steps []step, c *Call, slotKey []byte) []step {
 // spares the copies of growing it bit by bit.
 func sizeOf(steps []step) (size int) {
 	for i := range steps {
-		size += 64 + len(steps[i].key)
-		for _, f := range steps[i].fields {
-			size += 16 + len(f.Name) + len(f.Value)
-		}
+		size += sizeOfHash(steps[i].key, steps[i].fields)
 	}
 	return size
+}
+
+func sizeOfHash(key []byte, fields []Field) int {
+	size := 64 + len(key)
+	for i := range fields {
+		size += 16 + len(fields[i].Name) + len(fields[i].Value)
+	}
+	return size
+}
+
+func appendStateRead(dst, slotKey []byte) []byte {
+	return resp.AppendBulk(resp.AppendBulk(resp.AppendBulk(resp.AppendArray(dst, 3), "HGET"), slotKey), stateField)
 }
 
 // dataCount returns how many arguments appendData appends.
@@ -164,17 +173,26 @@ type shipment struct {
 	plan   []byte
 }
 
-func (s *shipment) reset() {
-	if cap(s.out) > keptSize {
-		*s = shipment{}
+// shipments is shared by all sources, so that none keeps the buffers of its largest batch.
+var shipments = sync.Pool{New: func() any { return new(shipment) }}
+
+func newShipment() *shipment {
+	s, _ := shipments.Get().(*shipment)
+	return s
+}
+
+func (s *shipment) release() {
+	if cap(s.out) <= keptSize {
+		clear(s.calls)
+		s.calls, s.out, s.ends = s.calls[:0], s.out[:0], s.ends[:0]
+		shipments.Put(s)
 	}
-	s.calls, s.out, s.ends = s.calls[:0], s.out[:0], s.ends[:0]
 }
 
 func (s *shipment) add(c *Call, slotKey []byte) {
 	if bytes.Equal(c.Expect, c.Next) {
 		// A call that only checks its slot needs no script.
-		s.out = resp.AppendBulk(resp.AppendBulk(resp.AppendBulk(resp.AppendArray(s.out, 3), "HGET"), slotKey), stateField)
+		s.out = appendStateRead(s.out, slotKey)
 	} else {
 		s.appendScript(c, slotKey)
 	}
@@ -184,7 +202,7 @@ func (s *shipment) add(c *Call, slotKey []byte) {
 func (s *shipment) appendScript(c *Call, slotKey []byte) {
 	s.steps, s.plan = appendSteps(s.steps[:0], c, slotKey), s.plan[:0]
 	// The script's last command sets the slot's fields with its state, if they are not too many.
-	s.fields = slotFields(s.fields, c)
+	s.fields = appendSlotFields(s.fields[:0], c)
 	last := step{hsetMany, slotKey, s.fields}
 	for ; len(last.fields) > manyFields; last.fields = last.fields[manyFields:] {
 		s.steps = append(s.steps, step{hsetMany, slotKey, last.fields[:manyFields]})

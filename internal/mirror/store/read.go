@@ -103,7 +103,11 @@ type Lookup struct {
 // field is never overwritten. A key that is not a hash gives one field with no name.
 func (s *Store) Fetch(ctx context.Context, lookups []Lookup, visit func(int, Field)) error {
 	calls := make([]grid.Call, len(lookups))
-	var out []byte
+	size := 0
+	for i := range lookups {
+		size += 64 + len(lookups[i].Key) + 32*len(lookups[i].Names)
+	}
+	out := make([]byte, 0, size)
 	for i := range lookups {
 		from := len(out)
 		out = lookups[i].appendRequest(out, "0")

@@ -28,9 +28,8 @@ type Store struct {
 	disconnects uint64
 
 	// The fields below belong to Apply.
-	options   grid.Options
-	shipments []*shipment
-	lanes     map[string]*[lanesPerGroup]lane
+	options grid.Options
+	lanes   map[string]*[lanesPerGroup]lane
 	// restores says that a script, which unlike a transaction stops at an error, has had dumps accepted.
 	restores bool
 }
