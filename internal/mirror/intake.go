@@ -43,12 +43,22 @@ func (c *chunk) keep(r *Row) *Row {
 	if r == nil {
 		return nil
 	}
+	c.rows, c.lookups = withRoom(c.rows, 1), withRoom(c.lookups, len(r.Lookups))
 	from := len(c.lookups)
 	for _, value := range r.Lookups {
 		c.lookups = append(c.lookups, c.arena.keep(value))
 	}
 	c.rows = append(c.rows, Row{c.arena.keep(r.Key), c.arena.keep(r.Field), c.arena.keep(r.JSON), c.lookups[from:]})
 	return &c.rows[len(c.rows)-1]
+}
+
+// withRoom returns s if n more fit in it, and otherwise a larger, empty slice. What points into s keeps
+// it alive, so a copy would only add to that.
+func withRoom[T any](s []T, n int) []T {
+	if len(s)+n <= cap(s) {
+		return s
+	}
+	return make([]T, 0, cap(s)*3/2+n)
 }
 
 // An intake is the Handler that cuts the log into chunks for the applier.

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sidingdb/siding/internal/clock"
+	"github.com/sidingdb/siding/internal/mirror/store"
 	"github.com/sidingdb/siding/internal/view"
 )
 
@@ -98,7 +99,7 @@ func (m *Mirror) newSession(ctx context.Context, source Session, grid gridStore)
 	from := source.Start().Acknowledged
 	period := max(sweepPeriod, time.Duration(len(m.config.Shards))*sweepShare)
 	a := &applier{
-		writer:     writer{grid: grid, board: m.board, slots: make([]trackedSlot, grid.Slots())},
+		writer:     writer{grid: grid, board: m.board, slots: make([]trackedSlot, grid.Slots()), calls: make([]store.Call, 0, grid.Slots())},
 		intake:     newIntake(ctx, from),
 		journal:    m.journal,
 		tasks:      make(chan task),

@@ -2,6 +2,7 @@ package mirror
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -22,7 +23,8 @@ type slotState struct {
 }
 
 func (s slotState) appendTo(dst []byte) []byte {
-	dst = append(dst, stateFormat...)
+	const usualSize = 48
+	dst = append(slices.Grow(dst, usualSize), stateFormat...)
 	for _, n := range [...]uint64{s.epoch, s.calls, s.rows.Commit, s.rows.Ordinal, s.pointers.Commit, s.pointers.Ordinal} {
 		dst = strconv.AppendUint(append(dst, ' '), n, 16)
 	}

@@ -2,13 +2,15 @@ package database
 
 import (
 	"encoding/binary"
+	"slices"
 	"strings"
 )
 
 // AppendString appends text as a JSON string.
 func AppendString(dst, text []byte) []byte {
 	const hex = "0123456789abcdef"
-	dst = append(dst, '"')
+	// Growing bit by bit, escape after escape, would leave several times a long text as garbage.
+	dst = append(slices.Grow(dst, len(text)+len(text)/8), '"')
 	for {
 		n := plainPrefix(text)
 		dst = append(dst, text[:n]...)

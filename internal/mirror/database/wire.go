@@ -10,7 +10,9 @@ import (
 )
 
 const (
-	wireBuffer = 512 << 10
+	// A buffer grows to wireBuffer once a read fills it. Most connections only ever get short answers.
+	firstWireBuffer = 32 << 10
+	wireBuffer      = 512 << 10
 	// GatherTime is the least that bytes are left to pile up during a bulk transfer. Beyond
 	// maxGatherTime they would outgrow the socket's buffers.
 	GatherTime    = time.Millisecond
@@ -35,7 +37,7 @@ type Wire struct {
 }
 
 // NewWire wraps a socket.
-func NewWire(conn net.Conn) *Wire { return &Wire{Conn: conn, buffer: make([]byte, wireBuffer)} }
+func NewWire(conn net.Conn) *Wire { return &Wire{Conn: conn, buffer: make([]byte, firstWireBuffer)} }
 
 // AllowDelay says how long nobody minds waiting for bytes. It is cheap enough for each message.
 func (w *Wire) AllowDelay(d time.Duration) {
@@ -52,6 +54,9 @@ func (w *Wire) Peek() ([]byte, error) {
 			return nil, err
 		}
 		w.unread, w.drained = w.buffer[:n], n < len(w.buffer)
+		if !w.drained && len(w.buffer) < wireBuffer {
+			w.buffer = make([]byte, wireBuffer)
+		}
 	}
 	return w.unread, nil
 }

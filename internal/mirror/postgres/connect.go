@@ -151,7 +151,7 @@ func hangUp(conn *pgconn.PgConn) {
 
 // literal quotes a string for SQL, whatever standard_conforming_strings is.
 func literal(s string) string {
-	return "E'" + strings.NewReplacer(`\`, `\\`, `'`, `''`).Replace(s) + "'"
+	return "E'" + strings.ReplaceAll(strings.ReplaceAll(s, `\`, `\\`), `'`, `''`) + "'"
 }
 
 func identifier(name string) string { return pgx.Identifier{name}.Sanitize() }
