@@ -37,7 +37,8 @@ var features = []feature{
 	{"`status`", nil, command("status")},
 	{"HTTP, a key", nil, func(t *trial, ctx context.Context) error { return t.get(ctx, "/"+readKey, t.rowsOfKey()) }},
 	{"HTTP, a lookup", nil, func(t *trial, ctx context.Context) error { return t.get(ctx, "?code="+readLookup, 1) }},
-	{"Proxy, a key", nil, (*trial).readThroughProxy},
+	{"Proxy, a key", nil, func(t *trial, ctx context.Context) error { return t.getAll(ctx, t.rig.Proxy()) }},
+	{"The grid alone, a key", nil, func(t *trial, ctx context.Context) error { return t.getAll(ctx, t.server.Addr) }},
 	{"Console, 4 pages", (*trial).logIn, (*trial).browse},
 	{"Stream", (*trial).changeAll, (*trial).commit},
 	{"`verify`", nil, command("verify")},
@@ -96,8 +97,9 @@ func (t *trial) get(ctx context.Context, question string, rows int) error {
 	return err
 }
 
-func (t *trial) readThroughProxy(ctx context.Context) error {
-	conn, err := grid.Options{}.Dial(ctx, t.rig.Proxy())
+// getAll reads a key by the Redis protocol.
+func (t *trial) getAll(ctx context.Context, addr string) error {
+	conn, err := grid.Options{}.Dial(ctx, addr)
 	if err != nil {
 		return err
 	}

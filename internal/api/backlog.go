@@ -2,7 +2,6 @@ package api
 
 import (
 	"bytes"
-	"io"
 
 	"github.com/valyala/fasthttp"
 	"golang.org/x/sync/semaphore"
@@ -30,9 +29,10 @@ func (b backlog) send(response *fasthttp.Response, body []byte) error {
 	return nil
 }
 
-// A heldBody is closed once by fasthttp, whether or not it could be sent.
+// A heldBody is closed once by fasthttp, whether or not it could be sent. Its WriteTo sends it in
+// one write, where reading would take one for every few kilobytes.
 type heldBody struct {
-	io.Reader
+	*bytes.Reader
 	release func()
 }
 

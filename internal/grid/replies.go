@@ -31,7 +31,12 @@ func (r *replyReader) fill() error {
 	case cap(r.buf) > readSize && r.start > 0:
 		r.buf = append(make([]byte, 0, max(readSize, 2*len(rest))), rest...)
 	case len(rest) == cap(r.buf) || len(r.buf) == cap(r.buf) && cap(r.buf) < readSize:
-		r.buf = append(make([]byte, 0, 2*cap(r.buf)), rest...)
+		size := 2 * cap(r.buf)
+		// Once a fair share of a long reply is here, room for all of it spares the garbage of doubling.
+		if likely := r.scanner.Likely(rest); len(rest) >= readSize && likely <= 16*len(rest) {
+			size = max(likely+readSize, len(rest)*5/4)
+		}
+		r.buf = append(make([]byte, 0, size), rest...)
 	case r.start > 0:
 		r.buf = append(r.buf[:0], rest...)
 	}

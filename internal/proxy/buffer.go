@@ -24,11 +24,12 @@ func (b *buffer) add(p []byte) {
 	b.data = append(b.data, p...)
 }
 
-// expect makes room for a long frame of the given size at once, which spares the copies and the
-// garbage of doubling. A peer must first send a share of what it announces.
+// expect makes room for a long frame of about the given size at once, which spares the copies and the
+// garbage of doubling. A peer must first send a share of what it announces, and use up the room that
+// it has, since a guess at the size may change with every read.
 func (b *buffer) expect(size int) {
 	const share = 16
-	if size > keepSize && size > cap(b.data)-b.start && b.len() >= size/share {
+	if size > keepSize && size > cap(b.data)-b.start && b.len() >= size/share && cap(b.data)-len(b.data) < keepSize/2 {
 		// What ends the frame, and the start of the next, may come in the same read. The length
 		// counts so that a frame of many long strings still grows by doubling.
 		b.data, b.start = append(make([]byte, 0, max(size, 2*b.len())+keepSize), b.bytes()...), 0

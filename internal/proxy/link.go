@@ -17,6 +17,8 @@ const (
 	suspectSilence = time.Second
 	// idleLink is how long an unused link stays open.
 	idleLink = time.Minute
+	// A link never overwrites a reply of longReply bytes that it has gathered, so that needs no copy.
+	longReply = 4 << 20
 )
 
 // A call is a request as its link sees it.
@@ -151,9 +153,12 @@ func (k *link) received(p []byte) {
 	switch {
 	case k.closed:
 		return
+	case buffered && used >= longReply:
+		k.in = buffer{} // A client may have the reply in its backlog.
+		k.in.add(p[used:])
 	case buffered:
 		k.in.discard(used)
-		k.in.expect(min(k.scanner.Awaited(k.in.bytes()), 2*k.loop.options.MaxOutput))
+		k.in.expect(min(k.scanner.Likely(k.in.bytes()), 2*k.loop.options.MaxOutput))
 	default:
 		k.in.add(p[used:])
 	}

@@ -135,8 +135,24 @@ func (c *client) replied(k *link, i int, frame []byte, reply resp.Value) bool {
 	}
 	l.observe(c, r, k.node, frame, reply)
 	c.inFlight--
-	c.complete(i, reply)
+	if len(reply) >= longReply && k.in.len() > 0 && i == c.head && r.merge == unmerged && c.veto == nil {
+		c.completeInPlace(r, reply)
+	} else {
+		c.complete(i, reply)
+	}
 	return true
+}
+
+// completeInPlace is complete for a reply whose turn it is, and which the client may keep.
+func (c *client) completeInPlace(r *request, reply []byte) {
+	if len(c.out) > 0 {
+		c.backlog = append(c.backlog, c.out)
+	}
+	c.backlog, c.backlogged, c.out = append(c.backlog, reply), c.backlogged+len(c.out)+len(reply), nil
+	c.count(r, reply)
+	c.head, c.ready, r.done = c.head+1, c.ready+1, true
+	c.advance()
+	c.wake()
 }
 
 // confirmed finishes a request whose reply waited for replicas. doubt is why they may not have it.

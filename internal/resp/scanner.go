@@ -3,6 +3,7 @@ package resp
 import (
 	"bytes"
 	"errors"
+	"math"
 )
 
 // ErrProtocol means that the bytes are not RESP. Nothing that follows them can be trusted.
@@ -43,6 +44,20 @@ func (s *Scanner) Scan(buf []byte) (int, error) {
 
 // Awaited returns the length that the frame will have at least, after Scan has found it incomplete.
 func (s *Scanner) Awaited(buf []byte) int { return awaited(buf, s.pos) }
+
+// Likely is like Awaited, but takes the elements that an aggregate still lacks to be a little longer
+// than its others. Its result is only a guess.
+func (s *Scanner) Likely(buf []byte) int {
+	least := s.Awaited(buf)
+	if s.pos == 0 {
+		return least
+	}
+	_, elements := step(buf, 0)
+	if whole := elements - s.owed - 1; whole > 0 {
+		return max(least, int(min(float64(s.pos)/float64(whole)*float64(elements)*17/16, math.MaxInt32)))
+	}
+	return least
+}
 
 // awaited returns where the string ends that starts at buf[pos], or len(buf) if that is not known.
 func awaited(buf []byte, pos int) int {

@@ -11,10 +11,11 @@ import (
 )
 
 // pagedRows is the size from which one command for a whole hash would keep its server from all other
-// clients for over 10 ms. A page of pageRows takes about one.
+// clients for over 10 ms. A page of pageRows takes under one, and with usual rows fits the buffer of a
+// connection.
 const (
 	pagedRows = 10_000
-	pageRows  = 2000
+	pageRows  = 1000
 )
 
 // readPaged reads a hash of so many fields page by page, under WATCH, which proves that the pages are
