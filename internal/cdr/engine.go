@@ -25,8 +25,12 @@ const (
 	mergedDir     = "merged"
 )
 
-// spoolMemory holds the fates of ten usual files' records. Those of further ones go through scratch files.
-const spoolMemory = 32 << 20
+const (
+	// spoolMemory holds the fates of ten usual files' records. Those of further ones go through scratch files.
+	spoolMemory = 32 << 20
+	// linesMemory is the most that one unit's take of it. They are read back in order, which costs little from a file.
+	linesMemory = 4 << 20
+)
 
 // A Place says where work is recorded and where it goes.
 type Place struct {

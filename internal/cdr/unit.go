@@ -130,8 +130,8 @@ func (e *engine) do(ctx context.Context, t *task) (result, error) {
 	for {
 		u := &unit{
 			engine: e, task: t,
-			lines: spool.New(e.budget, e.session.Scratch), identities: hashes.NewSorter(e.session.Scratch),
-			parts: spool.New(e.budget, e.session.Scratch), sessions: hashes.NewSorter(e.session.Scratch),
+			lines: spool.New(e.budget, linesMemory, e.session.Scratch), identities: hashes.NewSorter(e.session.Scratch),
+			parts: spool.New(e.budget, spoolMemory, e.session.Scratch), sessions: hashes.NewSorter(e.session.Scratch),
 		}
 		r, err := u.run(ctx)
 		if u.close(r.commit); !errors.Is(err, errStale) {

@@ -62,7 +62,9 @@ func (p Position) split() (chunk, offset int) { return int(p >> 32), int(uint32(
 type Spool struct {
 	budget  *Budget
 	scratch func() (*disk.File, error)
-	chunks  []chunk
+	// most is how many of its chunks may stay in memory. They are its first.
+	most   int
+	chunks []chunk
 	// tail is the chunk that is being filled.
 	tail []byte
 	file *disk.File
@@ -76,9 +78,9 @@ type chunk struct {
 	size   int
 }
 
-// New returns an empty spool, which calls scratch if it needs a file.
-func New(budget *Budget, scratch func() (*disk.File, error)) *Spool {
-	return &Spool{budget: budget, scratch: scratch}
+// New returns an empty spool, which takes up to so many bytes of the budget and calls scratch if it needs a file.
+func New(budget *Budget, bytes int, scratch func() (*disk.File, error)) *Spool {
+	return &Spool{budget: budget, most: bytes / chunkSize, scratch: scratch}
 }
 
 // End returns the position of the next record.
@@ -100,7 +102,7 @@ func (s *Spool) Add(records []byte) (Position, error) {
 }
 
 func (s *Spool) turn() (err error) {
-	if cap(s.tail) == chunkSize && s.budget.reserve() {
+	if cap(s.tail) == chunkSize && len(s.chunks) < s.most && s.budget.reserve() {
 		s.chunks = append(s.chunks, chunk{memory: s.tail, size: len(s.tail)})
 		s.tail = s.budget.buffer()
 		return nil

@@ -13,7 +13,7 @@ import (
 func TestASpoolGivesBackWhatWasAddedWhateverItsBudget(t *testing.T) {
 	for _, chunks := range []int{0, 2, 100} {
 		budget, source := NewBudget(chunks*chunkSize), rand.NewChaCha8([32]byte{1})
-		s := New(budget, func() (*disk.File, error) { return disk.Disk{}.Scratch(filepath.Join(t.TempDir(), "scratch")) })
+		s := New(budget, 2*chunkSize, func() (*disk.File, error) { return disk.Disk{}.Scratch(filepath.Join(t.TempDir(), "scratch")) })
 		var records [][]byte
 		var starts []Position
 		for _, size := range []int{0, 10, chunkSize - 22, 1, 700_000, 700_000, 2 * chunkSize, 5, 700_000, 9} {
