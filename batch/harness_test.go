@@ -24,6 +24,7 @@ func TestMain(m *testing.M) {
 	if url := os.Getenv(runnerVariable); url != "" {
 		os.Exit(runAsProcess(url))
 	}
+	stacktest.RunSideBySide()
 	defer servers.Close()
 	m.Run()
 }

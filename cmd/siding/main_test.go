@@ -22,6 +22,7 @@ import (
 	"github.com/sidingdb/siding/internal/config"
 	"github.com/sidingdb/siding/internal/node"
 	"github.com/sidingdb/siding/internal/stack"
+	"github.com/sidingdb/siding/internal/stack/stacktest"
 )
 
 const (
@@ -45,6 +46,7 @@ var (
 type suite struct{ *testing.M }
 
 func (s suite) Run() int {
+	stacktest.RunSideBySide()
 	status := s.M.Run()
 	if started != nil {
 		started.Close()

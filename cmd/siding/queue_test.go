@@ -35,7 +35,7 @@ console: {listen: 127.0.0.1:0}
 func TestStreamingGoesOnWhenACenterDiesWithItsCaptureAndBroker(t *testing.T) {
 	t.Parallel()
 	s, db := newCrashSite(t)
-	eastBroker, westBroker := stacktest.RabbitMQ(t, stack.RabbitMQConfig{}), stacktest.RabbitMQ(t, stack.RabbitMQConfig{})
+	eastBroker, westBroker := stacktest.RabbitMQ(t, stack.RabbitMQConfig{OneThread: true}), stacktest.RabbitMQ(t, stack.RabbitMQConfig{OneThread: true})
 	eastGrid, westGrid := stacktest.Grid(t, stack.GridConfig{}), stacktest.Grid(t, stack.GridConfig{})
 	// West's user may do no more than the manual says.
 	_, err := westBroker.Control(t.Context(), "set_permissions", "siding", `^siding\.queued\.`, `^amq\.default$`, `^siding\.queued\.`)
