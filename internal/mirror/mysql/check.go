@@ -2,7 +2,6 @@ package mysql
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -102,7 +101,7 @@ func (s *Source) checkBookmark(ctx context.Context, c *conn, server *server, acc
 		return []database.Finding{{Name: name, Level: database.OK, Detail: bookmarkTable + " is ready for one"}}, nil
 	}
 	files, err := readLogFiles(ctx, c)
-	if _, refused := errors.AsType[*serverError](err); refused {
+	if isRefusal(err) {
 		return nil, nil // An earlier finding says why.
 	}
 	gap := b.gap(server, files)

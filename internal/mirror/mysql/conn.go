@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -276,33 +275,6 @@ func (c *conn) pairs(ctx context.Context, sql string) (map[string]string, error)
 		pairs[strings.ToLower(row[0])] = row[len(row)-1]
 	}
 	return pairs, err
-}
-
-// A serverError is the server's refusal of a command.
-type serverError struct {
-	code    uint16
-	message string
-}
-
-func (e *serverError) Error() string { return fmt.Sprintf("%s (error %d)", e.message, e.code) }
-
-func isRefusal(err error) bool {
-	_, ok := errors.AsType[*serverError](err)
-	return ok
-}
-
-func hasCode(err error, codes ...uint16) bool {
-	raised, ok := errors.AsType[*serverError](err)
-	return ok && slices.Contains(codes, raised.code)
-}
-
-func isDenied(err error) bool {
-	return hasCode(err, protocol.ER_TABLEACCESS_DENIED_ERROR, protocol.ER_COLUMNACCESS_DENIED_ERROR, protocol.ER_DBACCESS_DENIED_ERROR,
-		protocol.ER_SPECIFIC_ACCESS_DENIED_ERROR, protocol.ER_ACCESS_DENIED_ERROR)
-}
-
-func isMissing(err error) bool {
-	return hasCode(err, protocol.ER_NO_SUCH_TABLE, protocol.ER_BAD_DB_ERROR)
 }
 
 // literal spells UTF-8 text for SQL.

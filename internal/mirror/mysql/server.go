@@ -61,10 +61,15 @@ func (s *server) fold(name tableName) tableName {
 	return tableName{strings.ToLower(name.schema), strings.ToLower(name.table)}
 }
 
-func (s *server) atLeast(version ...int) bool {
+// version leaves out the name of the build.
+func (s *server) version() string {
 	number, _, _ := strings.Cut(s.variables["version"], "-")
+	return number
+}
+
+func (s *server) atLeast(version ...int) bool {
 	var parts []int
-	for part := range strings.SplitSeq(number, ".") {
+	for part := range strings.SplitSeq(s.version(), ".") {
 		n, _ := strconv.Atoi(part) // Anything else counts as old.
 		parts = append(parts, n)
 	}
@@ -78,10 +83,10 @@ func (s *server) requirements() []database.Finding {
 	if s.mariaDB {
 		name, recent = "MariaDB", s.atLeast(10, 11)
 	}
-	number, _, _ := strings.Cut(s.variables["version"], "-")
+	name += " " + s.version()
 	findings := []database.Finding{
-		database.Judge("version", recent, name+" "+number, database.Finding{
-			Level: database.Failed, Detail: "the server is " + name + " " + number + "; Siding needs MySQL 8.0.22 or MariaDB 10.11, or later",
+		database.Judge("version", recent, name, database.Finding{
+			Level: database.Failed, Detail: "the server is " + name + "; Siding needs MySQL 8.0.22 or MariaDB 10.11, or later",
 		}),
 	}
 	if !recent {

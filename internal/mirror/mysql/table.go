@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 
+	protocol "github.com/go-mysql-org/go-mysql/mysql"
+
 	"github.com/sidingdb/siding/internal/mirror/database"
 	"github.com/sidingdb/siding/internal/yamlfile"
 )
@@ -62,7 +64,7 @@ func readTable(ctx context.Context, c *conn, name tableName) (*table, error) {
 		return nil, &database.RefusalError{
 			Reason: fmt.Sprintf("%s may not read %s, or there is no such table", account, name), Fix: "GRANT SELECT ON " + name.sql() + " TO " + account + ";",
 		}
-	case hasCode(err, badTableName, badSchemaName, nameTooLong):
+	case hasCode(err, protocol.ER_WRONG_TABLE_NAME, protocol.ER_WRONG_DB_NAME, protocol.ER_TOO_LONG_IDENT):
 		return nil, database.Refuse("%q is not the name of a table", name)
 	case err != nil:
 		return nil, fmt.Errorf("read the definition of %s: %w", name, err)
@@ -71,8 +73,6 @@ func readTable(ctx context.Context, c *conn, name tableName) (*table, error) {
 	}
 	return parseTable(name, rows[0][1]), nil
 }
-
-const badSchemaName, badTableName, nameTooLong = 1102, 1103, 1059
 
 // readAccount returns the user as GRANT takes it.
 func readAccount(ctx context.Context, c *conn) (string, error) {

@@ -147,17 +147,10 @@ func (s *session) describe(ctx context.Context, c *catalog) (tables []mirror.Tab
 				continue
 			}
 		}
-		tables[i] = mirror.Table{
-			Warning:    advice,
-			Key:        p.describe(p.layout.key),
-			PrimaryKey: p.describe(p.layout.field),
-			Lookups:    p.describe(p.layout.lookups),
-			Shape:      p.layout.shape(),
-			Build:      c.build(i),
-			Extends:    c.extends(i),
-			Identity:   p.identity,
-			Rows:       p.table.rows(),
-		}
+		t := p.forReaders()
+		t.Shape, t.Identity, t.Build, t.Extends = p.layout.shape(), p.identity, c.build(i), c.extends(i)
+		t.Rows, t.Warning = p.table.rows(), advice
+		tables[i] = t
 	}
 	return tables, mendable, nil
 }

@@ -7,7 +7,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/sidingdb/siding/internal/mirror"
 	"github.com/sidingdb/siding/internal/mirror/database"
 	"github.com/sidingdb/siding/internal/view"
 )
@@ -34,7 +33,7 @@ func estimate(ctx context.Context, conn *pgx.Conn, def view.Definition, e *datab
 	if err != nil || p.refusal != nil {
 		return err
 	}
-	e.Table = mirror.Table{Key: p.describe(p.layout.key), PrimaryKey: p.describe(p.layout.field), Lookups: p.describe(p.layout.lookups)}
+	e.Table = p.forReaders()
 	// The share of pages to read comes from the table's size, which is right even without statistics.
 	var pages float64
 	err = conn.QueryRow(ctx, `SELECT coalesce(sum(pg_relation_size(leaf)), 0) / current_setting('block_size')::int

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sidingdb/siding/internal/mirror"
 	"github.com/sidingdb/siding/internal/mirror/database"
 	"github.com/sidingdb/siding/internal/view"
 	"github.com/sidingdb/siding/internal/yamlfile"
@@ -175,6 +176,11 @@ func (p *projection) build() uint64 {
 // selectSQL reads the values that the layout expects.
 func (p *projection) selectSQL() string {
 	return "SELECT " + strings.Join(p.selected, ", ") + " FROM " + p.table.Name
+}
+
+// forReaders returns a table with the columns that readers go by, and nothing else.
+func (p *projection) forReaders() mirror.Table {
+	return mirror.Table{Key: p.describe(p.layout.key), PrimaryKey: p.describe(p.layout.field), Lookups: p.describe(p.layout.lookups)}
 }
 
 func (p *projection) describe(cells []cell) []view.Column {

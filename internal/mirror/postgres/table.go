@@ -128,7 +128,7 @@ SELECT json_build_object(
 )
 FROM root LEFT JOIN pg_publication_rel entry ON entry.prrelid = root.oid AND entry.prpubid = $2`
 
-// readTable reads the relation of the given name. The error is a *refusal if there is none.
+// readTable reads the relation of the given name. The error is a *database.RefusalError if there is none.
 func readTable(ctx context.Context, db querier, name string, publication uint32) (*table, error) {
 	t := new(table)
 	read := func() error { return db.QueryRow(ctx, tableQuery, name, publication, publishesGenerated).Scan(t) }
