@@ -14,6 +14,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 
+	"github.com/sidingdb/siding/internal/clock"
 	"github.com/sidingdb/siding/internal/coord"
 )
 
@@ -43,7 +44,7 @@ func dial(ctx context.Context, config clientv3.Config, product string) (s *sessi
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
 	stop := context.AfterFunc(ctx, end)
 	defer stop()
-	config.Context, config.Logger = life, zap.NewNop()
+	config.Context, config.Logger = clientv3.WithRequireLeader(life), zap.NewNop() // for logging in
 	client, err := clientv3.New(config)
 	if err == nil {
 		s, err = open(ctx, client, product)
@@ -65,7 +66,9 @@ type session struct {
 // open takes the client over.
 func open(ctx context.Context, client *clientv3.Client, product string) (*session, error) {
 	asked := time.Now()
-	lease, err := client.Grant(ctx, int64(coord.LeaseTTL/time.Second))
+	lease, err := led(ctx, func(ctx context.Context) (*clientv3.LeaseGrantResponse, error) {
+		return client.Grant(ctx, int64(coord.LeaseTTL/time.Second))
+	})
 	if err != nil {
 		_ = client.Close()
 		return nil, explain(err)
@@ -74,12 +77,29 @@ func open(ctx context.Context, client *clientv3.Client, product string) (*sessio
 	s := &session{client: client, root: coord.Root(product), lease: lease.ID, end: end, done: make(chan struct{})}
 	go func() {
 		defer close(s.done)
-		coord.Renew(life, asked, func(ctx context.Context) error {
-			_, err := client.KeepAliveOnce(ctx, s.lease)
-			return err
-		})
+		coord.Renew(life, asked, s.renew)
 	}()
 	return s, nil
+}
+
+func (s *session) renew(ctx context.Context) error {
+	_, err := led(ctx, func(ctx context.Context) (*clientv3.LeaseKeepAliveResponse, error) {
+		return s.client.KeepAliveOnce(ctx, s.lease)
+	})
+	return err
+}
+
+// led makes a call at a member that has a leader. The client takes the members in turn, and one that
+// is cut off from the others would keep its share of the calls until they time out. Told to require a
+// leader, it refuses them before they can have any effect.
+func led[Reply any](ctx context.Context, call func(context.Context) (Reply, error)) (Reply, error) {
+	const pause = 20 * time.Millisecond
+	for began := time.Now(); ; {
+		reply, err := call(clientv3.WithRequireLeader(ctx))
+		if !errors.Is(err, rpctypes.ErrNoLeader) || time.Since(began) > coord.LeaseTTL || !clock.Sleep(ctx, pause) {
+			return reply, err
+		}
+	}
 }
 
 // explain adds the remedy for the one fault that etcd runs into by itself: it keeps all history by default.
@@ -97,12 +117,19 @@ func (s *session) Close() {
 	<-s.done
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
-	_, _ = s.client.Revoke(ctx, s.lease) // otherwise it runs out
+	// Otherwise it runs out.
+	_, _ = led(ctx, func(ctx context.Context) (*clientv3.LeaseRevokeResponse, error) { return s.client.Revoke(ctx, s.lease) })
 	_ = s.client.Close()
 }
 
 func (s *session) entry(kv *mvccpb.KeyValue) coord.Entry {
 	return coord.Entry{Key: strings.TrimPrefix(string(kv.Key), s.root), Value: kv.Value, Version: kv.ModRevision}
+}
+
+func (s *session) read(ctx context.Context, key string, options ...clientv3.OpOption) (*clientv3.GetResponse, error) {
+	return led(ctx, func(ctx context.Context) (*clientv3.GetResponse, error) {
+		return s.client.Get(ctx, s.root+key, options...)
+	})
 }
 
 func (s *session) Get(ctx context.Context, key string) (coord.Entry, error) {
@@ -111,7 +138,7 @@ func (s *session) Get(ctx context.Context, key string) (coord.Entry, error) {
 }
 
 func (s *session) get(ctx context.Context, key string) (entry coord.Entry, revision int64, err error) {
-	reply, err := s.client.Get(ctx, s.root+key)
+	reply, err := s.read(ctx, key)
 	if err != nil {
 		return entry, 0, err
 	}
@@ -122,7 +149,7 @@ func (s *session) get(ctx context.Context, key string) (entry coord.Entry, revis
 }
 
 func (s *session) List(ctx context.Context, dir string) ([]coord.Entry, error) {
-	reply, err := s.client.Get(ctx, s.root+dir+"/", clientv3.WithPrefix())
+	reply, err := s.read(ctx, dir+"/", clientv3.WithPrefix())
 	if err != nil {
 		return nil, err
 	}
@@ -149,7 +176,9 @@ func (s *session) Lease(ctx context.Context, key string, value []byte) error {
 }
 
 func (s *session) putIf(ctx context.Context, condition clientv3.Cmp, put clientv3.Op) (int64, error) {
-	reply, err := s.client.Txn(ctx).If(condition).Then(put).Commit()
+	reply, err := led(ctx, func(ctx context.Context) (*clientv3.TxnResponse, error) {
+		return s.client.Txn(ctx).If(condition).Then(put).Commit()
+	})
 	if err != nil {
 		return 0, explain(err)
 	}
@@ -160,7 +189,7 @@ func (s *session) putIf(ctx context.Context, condition clientv3.Cmp, put clientv
 }
 
 func (s *session) Delete(ctx context.Context, key string) error {
-	_, err := s.client.Delete(ctx, s.root+key)
+	_, err := led(ctx, func(ctx context.Context) (*clientv3.DeleteResponse, error) { return s.client.Delete(ctx, s.root+key) })
 	return err
 }
 
