@@ -69,3 +69,14 @@ func TestTheBrokerLetsGoOfACaptureBeyondACutLink(t *testing.T) {
 		return err
 	})
 }
+
+func TestACaptureThatHearsNothingFromAConnectedMirrorConnectsAgain(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	q := r.queueOf("east")
+	capture := r.newCapture(q)
+	capture.limits.unasked = 100 * time.Millisecond
+	_, err := q.lock(connect(t, q))
+	must(t, err)
+	capture.start().await(func(s Status) bool { return len(s.Queues) > 0 && s.Queues[0].Reason == errUnasked.Error() })
+}

@@ -50,6 +50,8 @@ type limits struct {
 	stall, resign time.Duration
 	// A center that has been silent for absence loses its backlog to an alarm that lasts for alarm.
 	absence, alarm time.Duration
+	// A link that brings no request for unasked may have lost its queue.
+	unasked time.Duration
 }
 
 // A Capture publishes one source's log to every center's queue, and answers the centers' requests.
@@ -74,7 +76,7 @@ func NewCapture(config CaptureConfig) *Capture {
 		config: config, log: config.Log.With("source", config.Name), prints: printsOf(config.Views), phase: mirror.Starting,
 		limits: limits{
 			lead: 8 << 20, capacity: 256 << 20, stall: 5 * time.Second, resign: 20 * time.Second,
-			absence: 30 * time.Second, alarm: 10 * time.Second,
+			absence: 30 * time.Second, alarm: 10 * time.Second, unasked: silenceLimit,
 		},
 	}
 	for _, q := range config.Queues {

@@ -62,6 +62,11 @@ func (q Queue) find(ch *amqp.Channel) (amqp.Queue, error) {
 	return ch.QueueDeclarePassive(q.Name(), true, false, false, false, nil)
 }
 
+// findLock fails for all but the applier that holds it.
+func (q Queue) findLock(ch *amqp.Channel) (amqp.Queue, error) {
+	return ch.QueueDeclarePassive(q.replies(), false, false, true, false, nil)
+}
+
 // ensure creates the queue if there is none. One that was made with another size is used as it is.
 func (q Queue) ensure(l *link) (amqp.Queue, error) {
 	state, err := aside(l, q.find)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -17,6 +18,8 @@ import (
 // depthInterval is how often the queue's length is read, for the status.
 const depthInterval = 2 * time.Second
 
+var errUnasked = errors.New("the center's mirror is connected, but its requests do not arrive")
+
 // A server answers one center's requests on one link.
 type server struct {
 	*term
@@ -27,6 +30,8 @@ type server struct {
 	sending sync.Mutex
 	// peer is the applier that last said hello, until it falls silent.
 	peer *peer
+	// asked is set by each request, and cleared by watchHearing.
+	asked atomic.Bool
 }
 
 // A peer is the capture's side of a conversation.
@@ -64,6 +69,7 @@ func (t *term) serve(l *link, o *outbox) (err error) {
 		s.workers.Wait()
 	}()
 	s.workers.Go(s.watchDepth)
+	s.workers.Go(s.watchHearing)
 	// Only the capture that has the requests publishes. It does so on another link, where no rows
 	// hold up the changes.
 	s.workers.Go(func() { o.center.keep(l.alive, publishing, o.publish, o.probe) })
@@ -81,6 +87,7 @@ func (t *term) serve(l *link, o *outbox) (err error) {
 				return l.why()
 			}
 			silence.Reset(silenceLimit)
+			s.asked.Store(true)
 			r, _, err := unpackCall[request](&frames, d.Body)
 			if err != nil {
 				o.center.log.Warn("cannot read a center's request", "error", err)
@@ -98,6 +105,20 @@ func (s *server) watchDepth() {
 			c.mu.Lock()
 			c.messages, c.consumers = state.Messages, state.Consumers
 			c.mu.Unlock()
+		}
+	}
+}
+
+// watchHearing gives the link up if the center has an applier, and yet nothing is asked. A cluster can
+// delete an exclusive queue without telling its consumer, and a node that is cut off from the others
+// may keep its connections.
+func (s *server) watchHearing() {
+	for clock.Sleep(s.link.alive, s.limits.unasked) {
+		if s.asked.Swap(false) {
+			continue
+		}
+		if _, err := aside(s.link, s.outbox.center.queue.findLock); hasCode(err, amqp.ResourceLocked) && !s.asked.Load() {
+			s.link.end(errUnasked)
 		}
 	}
 }

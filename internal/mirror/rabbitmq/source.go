@@ -10,8 +10,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	amqp "github.com/rabbitmq/amqp091-go"
-
 	"github.com/sidingdb/siding/internal/clock"
 	"github.com/sidingdb/siding/internal/mirror"
 	"github.com/sidingdb/siding/internal/view"
@@ -165,10 +163,7 @@ func (s *session) Stream(ctx context.Context, h mirror.Handler) error {
 // Acknowledge implements mirror.Session.
 func (s *session) Acknowledge(ctx context.Context, commit uint64) error {
 	defer s.endWith(ctx)()
-	_, err := aside(s.caller.link, func(ch *amqp.Channel) (amqp.Queue, error) {
-		return ch.QueueDeclarePassive(s.source.queue.replies(), false, false, true, false, nil)
-	})
-	if err != nil {
+	if _, err := aside(s.caller.link, s.source.queue.findLock); err != nil {
 		return fmt.Errorf("check the applier's lock: %w", err)
 	}
 	return s.inbox.acknowledge(commit, s.player.builds.count())
