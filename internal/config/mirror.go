@@ -25,6 +25,8 @@ type Mirror struct {
 	RollingCheck  Share         `yaml:"rolling_check"`
 	RollingPeriod time.Duration `yaml:"rolling_period"`
 	FullCheck     Window        `yaml:"full_check"`
+	// UnlimitedLog accepts a PostgreSQL server without max_slot_wal_keep_size.
+	UnlimitedLog bool `yaml:"unlimited_log"`
 }
 
 func (c *Config) validateMirror(p *yamlfile.Problems) {

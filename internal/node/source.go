@@ -16,6 +16,7 @@ import (
 func Source(c *config.Config, f config.Follower, prepare bool, log *slog.Logger) (database.Source, error) {
 	settings := database.Config{
 		Product: c.Product, Name: f.Name(), URL: string(c.Sources[f.Source]), Views: c.Definitions(), Prepare: prepare, Log: log,
+		UnlimitedLog: c.Mirror.UnlimitedLog,
 	}
 	for _, other := range c.Followers(c.CenterNames()) {
 		if other.Source == f.Source && other != f {

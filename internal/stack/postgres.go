@@ -138,7 +138,7 @@ func (p *Postgres) configure() (err error) {
 	settings := map[string]string{
 		"listen_addresses": "127.0.0.1", "port": strconv.Itoa(p.port.Number), "unix_socket_directories": "",
 		"wal_level": "logical", "max_replication_slots": "64", "max_wal_senders": "64", "max_connections": "200",
-		"max_wal_size": "4GB", "timezone": "UTC", "log_timezone": "UTC",
+		"max_wal_size": "4GB", "max_slot_wal_keep_size": "1TB", "timezone": "UTC", "log_timezone": "UTC",
 		"dynamic_shared_memory_type": "mmap", // files in the data directory, so that none can be left elsewhere
 	}
 	if !p.config.Fsync {

@@ -27,6 +27,8 @@ type Config struct {
 	Views    []view.Definition
 	// Prepare lets a session make the changes that Source.Prepare makes.
 	Prepare bool
+	// UnlimitedLog accepts a server that keeps any amount of log for a follower that has stopped.
+	UnlimitedLog bool
 	// Log may be nil.
 	Log *slog.Logger
 }

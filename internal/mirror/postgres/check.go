@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/dustin/go-humanize"
 	"github.com/jackc/pgx/v5"
 
 	"github.com/sidingdb/siding/internal/mirror/database"
@@ -38,20 +37,15 @@ func (s *Source) check(ctx context.Context, conn *pgx.Conn) ([]database.Finding,
 	if err != nil {
 		return nil, err
 	}
-	unlimited := "nothing limits the log that the server keeps while Siding is stopped"
-	if len(s.config.Siblings) > 0 {
-		unlimited += " in every center, though a running one drops the slot of another that is " + humanize.IBytes(defaultSiblingLimit) + " behind"
+	limit, err := s.checkLimit(ctx, conn, len(slots) > 0)
+	if err != nil {
+		return nil, err
 	}
 	state := " does not exist"
 	if pub.oid != 0 {
 		state = " leaves changes out"
 	}
-	findings = append(findings, s.checkReplication(ctx, server, slots), checkSlot(server, slots),
-		database.Judge("max_slot_wal_keep_size", server.keepSize != "-1", server.keepSize, database.Finding{
-			Level:  database.Warning,
-			Detail: unlimited + "; choose a size that its disk can spare",
-			Fix:    "ALTER SYSTEM SET max_slot_wal_keep_size = '10GB'; SELECT pg_reload_conf();",
-		}),
+	findings = append(findings, s.checkReplication(ctx, server, slots), checkSlot(server, slots), limit,
 		database.Judge("publication", pub.sound, pub.name, database.Finding{Level: database.Failed, Detail: "publication " + pub.name + state, Fix: pub.fix(), Preparable: true}))
 	var views []*projection
 	for _, def := range s.config.Views {

@@ -22,13 +22,13 @@ func TestPrintedSQLIsAllThatAPlainRoleNeeds(t *testing.T) {
 	// One fix can bring the next to light: a table's options are not judged before it can be read.
 	for range 3 {
 		for _, found := range f.Findings() {
-			if found.Fix != "" && found.Name != "max_slot_wal_keep_size" {
+			if found.Fix != "" {
 				f.exec(found.Fix)
 			}
 		}
 	}
 	for _, found := range f.Findings() {
-		if found.Level != database.OK && found.Name != "max_slot_wal_keep_size" {
+		if found.Level != database.OK {
 			t.Errorf("still found %+v", found)
 		}
 	}
@@ -44,7 +44,7 @@ func TestCheckOfAnUnfitServer(t *testing.T) {
 	_, f := ownServer(t, stack.PostgresConfig{Settings: map[string]string{"wal_level": "replica", "max_replication_slots": "0", "max_wal_senders": "0"}})
 	for name, fix := range map[string]string{
 		"wal_level": "wal_level = logical", "replication slot": "max_replication_slots = 10",
-		"replication connection": "max_wal_senders = 10", "max_slot_wal_keep_size": "max_slot_wal_keep_size =",
+		"replication connection": "max_wal_senders = 10",
 	} {
 		f.ExpectText(f.Finding(name).Fix, "ALTER SYSTEM SET "+fix)
 	}

@@ -164,10 +164,13 @@ func (p *projection) assess(ctx context.Context, db querier, publication string)
 	return n, nil
 }
 
-// Prepare creates the publication, adds the views' tables to it and sets their replica identity. It
-// passes over tables that cannot be mirrored; Check names those.
+// Prepare limits the log that slots keep, creates the publication, adds the views' tables to it and sets
+// their replica identity. It passes over tables that cannot be mirrored; Check names those.
 func (s *Source) Prepare(ctx context.Context) error {
 	_, err := withConn(ctx, s.pool, func(conn *pgx.Conn) (struct{}, error) {
+		if err := s.limitLog(ctx, conn); err != nil {
+			return struct{}{}, err
+		}
 		for attempt := 1; ; attempt++ {
 			err := s.prepareOnce(ctx, conn)
 			// The last two come from a race with another process that is preparing the same source.

@@ -26,7 +26,6 @@ type server struct {
 	role                   string
 	mayEmit                bool
 	searchPath, monetary   string
-	keepSize               string
 	maxSlots, maxSenders   int
 	usedSlots, usedSenders int
 }
@@ -41,11 +40,11 @@ func readServer(ctx context.Context, db querier) (*server, error) {
 			`+startedSQL+`, (SELECT oid FROM pg_database WHERE datname = current_database()), quote_ident(current_user),
 			(SELECT bool_and(has_function_privilege(oid, 'EXECUTE')) FROM pg_proc
 				WHERE proname = 'pg_logical_emit_message' AND proargtypes[2] = 'text'::regtype),
-			current_setting('search_path'), current_setting('lc_monetary'), current_setting('max_slot_wal_keep_size'),
+			current_setting('search_path'), current_setting('lc_monetary'),
 			current_setting('max_replication_slots')::int, (SELECT count(*) FROM pg_replication_slots),
 			current_setting('max_wal_senders')::int, (SELECT count(*) FROM pg_stat_replication)`,
 	).Scan(&s.version, &s.versionName, &s.walLevel, &s.standby, &s.standbyNames, &s.application, &s.started, &s.database,
-		&s.role, &s.mayEmit, &s.searchPath, &s.monetary, &s.keepSize, &s.maxSlots, &s.usedSlots, &s.maxSenders, &s.usedSenders)
+		&s.role, &s.mayEmit, &s.searchPath, &s.monetary, &s.maxSlots, &s.usedSlots, &s.maxSenders, &s.usedSenders)
 	if err != nil {
 		return nil, fmt.Errorf("read the server's settings: %w", err)
 	}

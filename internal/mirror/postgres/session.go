@@ -117,6 +117,9 @@ func (s *session) open(ctx context.Context) error {
 	// The mirror records a description before it streams.
 	s.unrecorded.described, s.unrecorded.recorded = c.edition, c.edition
 	if s.source.config.Prepare {
+		if err := s.source.limitLog(ctx, s.control); err != nil {
+			s.source.log.Warn("cannot limit the log that the server keeps", "source", s.source.config.Name, "error", err)
+		}
 		if err := s.withdraw(ctx, c); err != nil {
 			s.source.log.Warn("cannot take a table that has no view out of the publication", "source", s.source.config.Name, "error", err)
 		}

@@ -4,13 +4,13 @@ import (
 	"testing"
 
 	"github.com/sidingdb/siding/internal/mirror/database"
-	"github.com/sidingdb/siding/internal/stack"
 )
 
 func TestAStalledCenterCannotFillTheDisk(t *testing.T) {
-	_, east := ownServer(t, stack.PostgresConfig{})
+	_, east := ownServer(t, unlimited())
 	west, stranger := fixtureAt(t, east.Config.URL, "", contactsView()), fixtureAt(t, east.Config.URL, "", contactsView())
 	east.Config.Name, east.Config.Siblings, west.Config.Name = "main@east", []string{"main@west"}, "main@west"
+	east.Config.UnlimitedLog, west.Config.UnlimitedLog, stranger.Config.UnlimitedLog = true, true, true
 	west.start()
 	stranger.start().Stop()
 	east.ExpectText(east.Finding("max_slot_wal_keep_size").Detail, "10 GiB behind")
