@@ -3,10 +3,14 @@ package rabbitmq
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/sidingdb/siding/internal/mirror"
 	"github.com/sidingdb/siding/internal/stack/stacktest"
 )
 
@@ -70,10 +74,47 @@ func TestTheBrokerLetsGoOfACaptureBeyondACutLink(t *testing.T) {
 	})
 }
 
+func asCluster(q Queue) Queue {
+	q.URLs = slices.Repeat(q.URLs, 2)
+	return q
+}
+
+// strand makes a queue that refuses every message, as one does whose node is down.
+func strand(t *testing.T, q Queue, queue string) *link {
+	l := connect(t, q)
+	_, err := l.channel.QueueDeclare(queue, false, false, true, false, amqp.Table{
+		amqp.QueueMaxLenArg: 0, amqp.QueueOverflowArg: amqp.QueueOverflowRejectPublish,
+	})
+	must(t, err)
+	return l
+}
+
+func TestTheQueuesOfANodeThatIsDownLockNobodyOut(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	q := asCluster(r.queueOf("east"))
+	strand(t, q, q.requests())
+	down := strand(t, q, q.replies())
+	r.newCapture(q).start()
+	var opened mirror.Session
+	stacktest.Eventually(t, func() (err error) { opened, err = NewSource(q, r.views, r.log).Open(t.Context()); return err })
+	defer opened.Close()
+
+	// The node's return frees its berth, but not the lock.
+	_, err := down.channel.QueueDelete(q.replies(), false, false, false)
+	must(t, err)
+	if _, err := q.lock(connect(t, q)); !errors.Is(err, mirror.ErrLocked) {
+		t.Errorf("a second applier got %v", err)
+	}
+	must(t, opened.Acknowledge(t.Context(), 0))
+	_, err = opened.Log(t.Context())
+	must(t, err)
+}
+
 func TestACaptureThatHearsNothingFromAConnectedMirrorConnectsAgain(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	q := r.queueOf("east")
+	q := asCluster(r.queueOf("east"))
 	capture := r.newCapture(q)
 	capture.limits.unasked = 100 * time.Millisecond
 	_, err := q.lock(connect(t, q))

@@ -50,6 +50,9 @@ func (c *caller) receive(replies <-chan amqp.Delivery) error {
 			if !ok {
 				return c.link.why()
 			}
+			if len(d.Body) == 0 {
+				continue // See sound.
+			}
 			r, body, err := unpackCall[reply](&frames, d.Body)
 			if err != nil {
 				return err
@@ -107,9 +110,13 @@ func (c *caller) send(r request) {
 	if c.sent++; r.Verb == hello {
 		c.sent = 1
 	}
-	r.Conversation, r.Number = c.conversation, c.sent
-	if err := c.link.send(c.queue.requests(), packCall(&r, nil)); err != nil {
-		c.link.end(err)
+	r.Conversation, r.Number, r.Berth = c.conversation, c.sent, c.link.berth
+	message := packCall(&r, nil)
+	for berth := range c.queue.berths() { // The capture is in one of them.
+		if err := c.link.send(berthName(c.queue.requests(), berth), message); err != nil {
+			c.link.end(err)
+			return
+		}
 	}
 }
 

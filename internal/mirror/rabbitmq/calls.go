@@ -50,7 +50,9 @@ type envelope struct {
 
 type request struct {
 	envelope
-	Verb verb `json:"verb"`
+	// Berth is that of the queue for the reply.
+	Berth int  `json:"berth,omitempty"`
+	Verb  verb `json:"verb"`
 	// Crowded, in a pulse, asks for fewer and larger batches.
 	Crowded bool   `json:"crowded,omitempty"`
 	Query   *query `json:"query,omitempty"`

@@ -36,6 +36,8 @@ type link struct {
 	alive  context.Context
 	end    context.CancelCauseFunc
 	closed chan struct{}
+	// berth is that of the exclusive queue which it reads.
+	berth int
 }
 
 // dial connects to any node that answers, so that one which answers and does no more is left in the

@@ -62,9 +62,12 @@ func (q Queue) find(ch *amqp.Channel) (amqp.Queue, error) {
 	return ch.QueueDeclarePassive(q.Name(), true, false, false, false, nil)
 }
 
-// findLock fails for all but the applier that holds it.
-func (q Queue) findLock(ch *amqp.Channel) (amqp.Queue, error) {
-	return ch.QueueDeclarePassive(q.replies(), false, false, true, false, nil)
+// checkLock fails unless the link still has the applier's lock.
+func (q Queue) checkLock(l *link) error {
+	_, err := aside(l, func(ch *amqp.Channel) (amqp.Queue, error) {
+		return ch.QueueDeclarePassive(berthName(q.replies(), l.berth), false, false, true, false, nil)
+	})
+	return err
 }
 
 // ensure creates the queue if there is none. One that was made with another size is used as it is.
@@ -161,7 +164,7 @@ func (q Queue) Drop(ctx context.Context) error {
 
 // lock makes a link that of the queue's only applier, and returns the capture's replies.
 func (q Queue) lock(l *link) (<-chan amqp.Delivery, error) {
-	replies, err := l.listen(q.replies())
+	replies, err := q.moor(l, q.replies())
 	if hasCode(err, amqp.ResourceLocked) {
 		return nil, mirror.ErrLocked
 	}

@@ -37,6 +37,8 @@ type server struct {
 // A peer is the capture's side of a conversation.
 type peer struct {
 	id uint64
+	// berth is that of the queue for its replies.
+	berth int
 	// alive ends with the conversation, and all its calls with it.
 	alive          context.Context
 	end            context.CancelFunc
@@ -55,7 +57,7 @@ type attempt struct {
 
 // serve feeds and answers a center until the link is lost.
 func (t *term) serve(l *link, o *outbox) (err error) {
-	requests, err := l.listen(o.center.queue.requests())
+	requests, err := o.center.queue.moor(l, o.center.queue.requests())
 	if hasCode(err, amqp.ResourceLocked) {
 		return errors.New("another capture has this queue: either it has died and the broker will soon notice, " +
 			"or another database is mirrored under the same product and source")
@@ -86,6 +88,9 @@ func (t *term) serve(l *link, o *outbox) (err error) {
 			if !ok {
 				return l.why()
 			}
+			if len(d.Body) == 0 {
+				continue // See sound.
+			}
 			silence.Reset(silenceLimit)
 			s.asked.Store(true)
 			r, _, err := unpackCall[request](&frames, d.Body)
@@ -113,11 +118,12 @@ func (s *server) watchDepth() {
 // delete an exclusive queue without telling its consumer, and a node that is cut off from the others
 // may keep its connections.
 func (s *server) watchHearing() {
-	for clock.Sleep(s.link.alive, s.limits.unasked) {
+	q := s.outbox.center.queue
+	for q.berths() > 1 && clock.Sleep(s.link.alive, s.limits.unasked) {
 		if s.asked.Swap(false) {
 			continue
 		}
-		if _, err := aside(s.link, s.outbox.center.queue.findLock); hasCode(err, amqp.ResourceLocked) && !s.asked.Load() {
+		if found, _ := q.sound(s.link, q.replies()); slices.Contains(found, occupied) && !s.asked.Load() {
 			s.link.end(errUnasked)
 		}
 	}
@@ -138,14 +144,14 @@ func (s *server) dispatch(r *request) {
 	case r.Verb == hello && known:
 	case r.Verb == hello:
 		s.part()
-		s.peer = &peer{id: r.Conversation, received: 1, calls: map[uint64]*attempt{}}
+		s.peer = &peer{id: r.Conversation, berth: r.Berth, received: 1, calls: map[uint64]*attempt{}}
 		s.peer.alive, s.peer.end = context.WithCancel(s.link.alive)
 		s.send(s.peer, r.Call, reply{Greeting: &s.greeting}, nil)
 	case !known || r.Number != p.received+1:
 		if known {
 			s.part()
 		}
-		s.send(&peer{id: r.Conversation}, r.Call, reply{Over: true}, nil)
+		s.send(&peer{id: r.Conversation, berth: r.Berth}, r.Call, reply{Over: true}, nil)
 	default:
 		p.received++
 		s.heed(p, r)
@@ -238,7 +244,7 @@ func (s *server) send(p *peer, call uint64, r reply, body []byte) {
 	defer s.sending.Unlock()
 	p.sent++
 	r.envelope = envelope{Conversation: p.id, Number: p.sent, Call: call}
-	if err := s.link.send(s.outbox.center.queue.replies(), packCall(&r, body)); err != nil {
+	if err := s.link.send(berthName(s.outbox.center.queue.replies(), p.berth), packCall(&r, body)); err != nil {
 		s.link.end(err)
 	}
 }

@@ -163,7 +163,7 @@ func (s *session) Stream(ctx context.Context, h mirror.Handler) error {
 // Acknowledge implements mirror.Session.
 func (s *session) Acknowledge(ctx context.Context, commit uint64) error {
 	defer s.endWith(ctx)()
-	if _, err := aside(s.caller.link, s.source.queue.findLock); err != nil {
+	if err := s.source.queue.checkLock(s.caller.link); err != nil {
 		return fmt.Errorf("check the applier's lock: %w", err)
 	}
 	return s.inbox.acknowledge(commit, s.player.builds.count())
