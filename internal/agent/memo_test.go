@@ -95,6 +95,22 @@ func TestDamagedMemoIsAnError(t *testing.T) {
 	}
 }
 
+func TestSourceThatDiedInMidMoveRestartsWithItsSlotShut(t *testing.T) {
+	t.Parallel()
+	ctx, l := patient(t), startLocal(t, localConfig(t, 3, 0))
+	before := l.Servers()[0]
+	source := connect(t, l, before)
+	must(t, server.Move{Slots: []int{0}, From: source, To: connect(t, l, l.Servers()[1])}.Open(ctx))
+	must(t, syscall.Kill(before.PID, syscall.SIGKILL))
+	awaitRestart(t, l, 0, before)
+	source.Close()
+	third, err := connect(t, l, l.Servers()[2]).Text(ctx, "CLUSTER", "MYID")
+	must(t, err)
+	if view, err := source.Nodes(ctx); view.Myself().Migrating[0] != third {
+		t.Fatalf("it has come back as %+v, %v", view.Myself(), err)
+	}
+}
+
 func TestPrimaryWhoseHostWentDownInMidMoveWaitsForItsReplica(t *testing.T) {
 	t.Parallel()
 	ctx, config := patient(t), localConfig(t, 2, 1)

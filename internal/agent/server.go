@@ -73,6 +73,9 @@ func (s *gridServer) prepare(ctx context.Context, waiting func(string)) ([]strin
 	// Offsets start afresh. One that a full disk leaves in the memo only favours the server's own log.
 	_ = s.memo.update(s.logged.Load)
 	s.conn.Close()
+	if err := server.ShutSaved(ctx, s.config.Dir, s.auth); err != nil {
+		return nil, err
+	}
 	program, err := programs.Grid("server")
 	if err != nil {
 		return nil, err

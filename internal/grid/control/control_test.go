@@ -164,8 +164,7 @@ func TestKeyTooLargeToMoveByMigrate(t *testing.T) {
 	// Called directly, so that servers with atomic migration are tried this way too.
 	step := run{cluster: r.target.open(), guard: new(guard)}
 	defer step.close()
-	groups := r.shape("512+0 512+0").Groups
-	move := step.passage([]int{0}, groups[0], groups[1])
+	move := step.passage(r.shape("512+0 512+0").State, []int{0}, 0, 1)
 	err := step.moveByKey(r.ctx, r.shape("512+0 512+0").State, move, 1<<20)
 	if about, _ := errors.AsType[keyError](err); !refused(err) || !strings.Contains(about.key, key) || strings.Contains(err.Error(), key) {
 		t.Fatalf("got %v", err)

@@ -31,6 +31,9 @@ func (r *run) move(ctx context.Context, step plan.Step) error {
 		if err == nil {
 			err = state.Whole()
 		}
+		if err == nil {
+			state, err = r.withTargets(ctx, state)
+		}
 		if err != nil {
 			return err
 		}
@@ -87,7 +90,7 @@ func (r *run) moveSome(ctx context.Context, state plan.State, slots []int, from,
 		if err := r.awaitReplicated(ctx, target); err != nil {
 			return err
 		}
-		p := r.passage(batch, source, target)
+		p := r.passage(state, batch, from, to)
 		if err := r.inTransit(ctx, state, []int{from, to}, p.cargo(), func() error {
 			return r.moveByKey(ctx, state, p, r.maxKeyBytes())
 		}); err != nil {
@@ -112,13 +115,16 @@ func (r *run) finishOpen(ctx context.Context, state plan.State) error {
 			return refuse("hash slot %d was on its way to a server that has left; mend it with `valkey-cli --cluster fix`", open.Slot)
 		}
 		from := owners[open.Slot]
-		passages, groups = append(passages, r.passage([]int{open.Slot}, state.Groups[from], state.Groups[to])), append(groups, from, to)
+		passages, groups = append(passages, r.passage(state, []int{open.Slot}, from, to)), append(groups, from, to)
 	}
 	return r.inTransit(ctx, state, slices.Compact(slices.Sorted(slices.Values(groups))), cargo{Slots: state.Open}, func() (err error) {
+		if err := r.mendAll(ctx, state, state.Open); err != nil {
+			return err
+		}
 		for _, p := range passages {
 			if p.From == p.To {
 				err = r.closeSlots(ctx, state, p)
-			} else if err = p.redeliver(ctx); err == nil {
+			} else {
 				err = r.moveByKey(ctx, state, p, math.MaxInt64)
 			}
 			if err != nil {
@@ -131,16 +137,27 @@ func (r *run) finishOpen(ctx context.Context, state plan.State) error {
 
 // reopen sends the clients of half-moved slots to the present primary of each one's target.
 func (r *run) reopen(ctx context.Context, state plan.State) error {
+	if len(state.Open) == 0 {
+		return nil
+	}
+	r.guard.changing.Lock()
+	defer r.guard.changing.Unlock()
+	return r.mendAll(ctx, state, state.Open)
+}
+
+// mendAll passes over the slots whose target does not answer.
+func (r *run) mendAll(ctx context.Context, state plan.State, slots []plan.OpenSlot) error {
 	owners := state.Owners()
-	for _, open := range state.Open {
+	between := map[[2]int][]int{}
+	for _, open := range slots {
 		if _, to := state.Find(plan.Ref{ID: open.To}); to >= 0 && owners[open.Slot] >= 0 && to != owners[open.Slot] && state.Groups[to].Primary.Problem == "" {
-			p := r.passage([]int{open.Slot}, state.Groups[owners[open.Slot]], state.Groups[to])
-			if err := p.redeliver(ctx); err != nil {
-				return err
-			}
-			if err := p.Open(ctx); err != nil {
-				return err
-			}
+			ends := [2]int{owners[open.Slot], to}
+			between[ends] = append(between[ends], open.Slot)
+		}
+	}
+	for ends, slots := range between {
+		if err := r.mend(ctx, r.passage(state, slots, ends[0], ends[1])); err != nil {
+			return err
 		}
 	}
 	return nil

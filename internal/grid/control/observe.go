@@ -219,10 +219,11 @@ func (s *survey) arrange(nodes server.Nodes) plan.State {
 			importing[slot] = node.ID
 		}
 	}
+	via := maps.Clone(open)
 	maps.Copy(open, importing) // a source may still name a target that has been replaced
 	slices.SortStableFunc(state.Groups, func(a, b plan.Group) int { return firstSlot(a) - firstSlot(b) })
 	for _, slot := range slices.Sorted(maps.Keys(open)) {
-		state.Open = append(state.Open, plan.OpenSlot{Slot: slot, To: open[slot]})
+		state.Open = append(state.Open, plan.OpenSlot{Slot: slot, To: open[slot], Via: via[slot], Confirmed: importing[slot] != ""})
 	}
 	for _, addr := range slices.Sorted(maps.Keys(s.managed)) {
 		if member, g := state.Find(s.managed[addr]); g < 0 || member.Agent == "" {

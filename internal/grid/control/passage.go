@@ -2,8 +2,10 @@ package control
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/sidingdb/siding/internal/grid/plan"
 	"github.com/sidingdb/siding/internal/grid/server"
@@ -13,10 +15,42 @@ import (
 type passage struct {
 	server.Move
 	source, target plan.Group
+	// others are the groups that a slot can be shut with. See server.Move.Shut.
+	others []plan.Group
 }
 
-func (r *run) passage(slots []int, source, target plan.Group) passage {
-	return passage{server.Move{Slots: slots, From: r.conn(source.Primary.Addr), To: r.conn(target.Primary.Addr)}, source, target}
+func (r *run) passage(state plan.State, slots []int, from, to int) passage {
+	source, target := state.Groups[from], state.Groups[to]
+	move := server.Move{Slots: slots, From: r.conn(source.Primary.Addr), To: r.conn(target.Primary.Addr)}
+	return passage{move, source, target, othersThan(state, from, to)}
+}
+
+// othersThan lists the groups that have slots, but for two.
+func othersThan(state plan.State, from, to int) (others []plan.Group) {
+	for g, group := range state.Groups {
+		if g != from && g != to && len(group.Slots) > 0 {
+			others = append(others, group)
+		}
+	}
+	return others
+}
+
+// third returns the ID of a primary to shut slots with, or "" if the grid has none.
+func (p passage) third() string {
+	if len(p.others) == 0 {
+		return ""
+	}
+	return p.others[0].Primary.ID
+}
+
+func among(groups []plan.Group, id string) bool {
+	_, g := plan.State{Groups: groups}.Find(plan.Ref{ID: id})
+	return g >= 0
+}
+
+func isShut(state plan.State, open plan.OpenSlot) bool {
+	_, to := state.Find(plan.Ref{ID: open.To})
+	return among(othersThan(state, state.Owners()[open.Slot], to), open.Via)
 }
 
 func (p passage) cargo() (c cargo) {
@@ -26,15 +60,16 @@ func (p passage) cargo() (c cargo) {
 	return c
 }
 
-// replicated reports whether either end can be succeeded, which is what papers are for.
-func (p passage) replicated() bool { return len(p.source.Replicas)+len(p.target.Replicas) > 0 }
+// shutsAhead reports whether the source cannot shut a slot in the transaction of a MIGRATE that fails.
+// The slot is then shut for each one.
+func (p passage) shutsAhead() bool {
+	return strings.HasPrefix(p.source.Primary.Version, "Valkey") && len(p.source.Replicas) > 0 && p.third() != ""
+}
 
 // openSlots first gives the slots their papers, since no key can be made in one that is migrating.
 func (r *run) openSlots(ctx context.Context, p passage) error {
-	if p.replicated() {
-		if err := issuePapers(ctx, p.Move); err != nil {
-			return err
-		}
+	if err := issuePapers(ctx, p.Move); err != nil {
+		return err
 	}
 	if err := p.Open(ctx); err != nil {
 		return err
@@ -48,10 +83,13 @@ func (r *run) openSlots(ctx context.Context, p passage) error {
 
 // carry moves keys of one hash slot, and returns once the replicas of both ends know.
 func (r *run) carry(ctx context.Context, p passage, slot int, keys []string) error {
-	if !p.replicated() {
-		return p.Send(ctx, keys)
-	}
-	if err := papersOf(slot).send(ctx, p.Move, keys); err != nil {
+	p.Slots = []int{slot}
+	if err := p.dispatch(ctx, keys); err != nil {
+		if server.IsReply(err) {
+			mending, cancel := context.WithTimeout(ctx, answerTimeout)
+			defer cancel()
+			_ = r.mend(mending, p) // Or else the guard does, once the target answers.
+		}
 		return err
 	}
 	if err := r.awaitCopies(ctx, p.target); err != nil {
@@ -60,11 +98,55 @@ func (r *run) carry(ctx context.Context, p passage, slot int, keys []string) err
 	return r.awaitCopies(ctx, p.source)
 }
 
-// redeliver leaves each key at exactly one end of slots whose move has been interrupted.
-func (p passage) redeliver(ctx context.Context) error {
+// dispatch sends keys of the passage's one slot. If that breaks off, it leaves the slot shut.
+func (p passage) dispatch(ctx context.Context, keys []string) error {
+	if p.shutsAhead() {
+		if err := p.Shut(ctx, p.third()); err != nil {
+			return err
+		}
+	}
+	if err := papersOf(p.Slots[0]).send(ctx, p, keys); err != nil || !p.shutsAhead() {
+		return err
+	}
+	return p.Redirect(ctx)
+}
+
+// mend opens slots whose move has been interrupted, once each key is at exactly one end. The caller
+// holds guard.changing.
+func (r *run) mend(ctx context.Context, p passage) error {
 	if err := p.Import(ctx); err != nil {
 		return err
 	}
+	view, err := p.From.Nodes(ctx)
+	if err != nil {
+		return err
+	}
+	shut := slices.DeleteFunc(slices.Clone(p.Slots), func(slot int) bool { return !among(p.others, view.Myself().Migrating[slot]) })
+	if len(shut) > 0 {
+		if err := p.HangUp(ctx); err != nil {
+			return err
+		}
+	}
+	for _, slot := range shut {
+		if err := papersOf(slot).recall(ctx, p.Move); err != nil {
+			return err
+		}
+	}
+	// A full target must not keep its clients out. It has the keys that it acknowledged.
+	undelivered := p.redeliver(ctx)
+	if undelivered != nil && server.Code(undelivered) != "OOM" {
+		return undelivered
+	}
+	if len(shut) > 0 { // Or a successor might have the stale copies, or remove live ones.
+		if err := errors.Join(r.awaitCopies(ctx, p.target), r.awaitCopies(ctx, p.source)); err != nil {
+			return err
+		}
+	}
+	return errors.Join(explainFull(undelivered), p.Redirect(ctx))
+}
+
+// redeliver gives each end what it has missed of the other's.
+func (p passage) redeliver(ctx context.Context) (full error) {
 	for _, slot := range p.Slots {
 		stale, err := papersOf(slot).reconcile(ctx, p.From, p.To, false)
 		if err == nil && len(stale) > 0 {
@@ -77,11 +159,13 @@ func (p passage) redeliver(ctx context.Context) error {
 		if err == nil && len(missing) > 0 {
 			err = p.To.Transact(ctx, missing)
 		}
-		if err != nil {
+		if server.Code(err) == "OOM" {
+			full = err
+		} else if err != nil {
 			return err
 		}
 	}
-	return nil
+	return full
 }
 
 // closeSlots removes the source's papers for good before the target's, or they would pass for undelivered.

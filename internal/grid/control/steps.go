@@ -210,6 +210,9 @@ func awaitServing(ctx context.Context, conns []*server.Conn) error {
 
 func (r *run) forget(ctx context.Context, refs []plan.Ref) error {
 	state, err := r.observe(ctx)
+	if err == nil {
+		state, err = r.withTargets(ctx, state)
+	}
 	if err != nil {
 		return err
 	}
@@ -225,6 +228,11 @@ func (r *run) forget(ctx context.Context, refs []plan.Ref) error {
 			return fmt.Errorf("%s is a primary that still has slots or keys, so it stays", member)
 		} else if i := slices.IndexFunc(group.Replicas, func(s plan.Server) bool { return !leaving(s) }); i >= 0 {
 			return refuse("%s has gained the replica %s, which must be removed first", member, group.Replicas[i])
+		}
+	}
+	for _, open := range state.Open {
+		if _, to := state.Find(plan.Ref{ID: open.To}); to >= 0 && state.Groups[to].Primary.Problem != "" && slices.Contains(ids, open.Via) && isShut(state, open) {
+			return fmt.Errorf("hash slot %d is half moved to %s, which must first answer or be replaced", open.Slot, state.Groups[to].Primary)
 		}
 	}
 	// A source that forgets a former target would forget that its slots are half moved, too.

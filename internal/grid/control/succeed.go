@@ -91,6 +91,12 @@ func (r *run) takeOver(ctx context.Context, state plan.State, g int, heir *serve
 				more, err = papersOf(open.Slot).reconcile(ctx, heir, r.conn(target.Addr), true)
 			}
 			marks = append(marks, []string{"CLUSTER", "SETSLOT", slot, "MIGRATING", target.ID})
+			// The old primary may have died in a MIGRATE, so the slot starts shut. But that would take back
+			// one which the heir has missed, and whose keys clients have followed.
+			third, _ := view.ByID(r.passage(state, nil, from, to).third())
+			if target.Problem == "" && len(more) == 0 && third.Is("master") {
+				marks = append(marks, []string{"CLUSTER", "SETSLOT", slot, "MIGRATING", third.ID})
+			}
 		}
 		if err != nil {
 			return err

@@ -76,9 +76,6 @@ func (r *run) inTransit(ctx context.Context, state plan.State, groups []int, loa
 		return err
 	}
 	t = transit{Held: union(t.Held, holding), cargo: load}
-	if len(replicas) == 0 && version == 0 {
-		return move()
-	}
 	if version, err = coord.Write(ctx, r.guard.session, r.guard.key, t, version); err != nil {
 		return err
 	}
@@ -118,18 +115,32 @@ func (t transit) heirs(group plan.Group) []plan.Server {
 }
 
 // withLostSlots adds to the open slots those that may be so without anybody being left to say it.
-// Opening one that was not does no harm.
+// Opening one that was not does no harm. It also names the targets that do not speak for themselves,
+// since the source of a slot that is shut names another.
 func (t transit) withLostSlots(state plan.State) plan.State {
 	owners := state.Owners()
+	state.Open = slices.Clone(state.Open)
 	for _, open := range t.Slots {
 		_, to := state.Find(plan.Ref{ID: open.To})
-		known := slices.ContainsFunc(state.Open, func(o plan.OpenSlot) bool { return o.Slot == open.Slot })
-		if from := owners[open.Slot]; !known && from >= 0 && to >= 0 && from != to &&
+		if i := slices.IndexFunc(state.Open, func(o plan.OpenSlot) bool { return o.Slot == open.Slot }); i >= 0 {
+			if !state.Open[i].Confirmed {
+				state.Open[i].To = open.To
+			}
+		} else if from := owners[open.Slot]; from >= 0 && to >= 0 && from != to &&
 			state.Groups[from].Primary.Problem != "" && state.Groups[to].Primary.Problem != "" {
-			state.Open = append(slices.Clip(state.Open), open)
+			state.Open = append(state.Open, open)
 		}
 	}
 	return state
+}
+
+// withTargets asks the coordinator where the slots are going whose targets do not say.
+func (r *run) withTargets(ctx context.Context, state plan.State) (plan.State, error) {
+	if !slices.ContainsFunc(state.Open, func(open plan.OpenSlot) bool { return !open.Confirmed }) {
+		return state, nil
+	}
+	t, _, err := coord.Read[transit](ctx, r.guard.session, r.guard.key)
+	return t.withLostSlots(state), err
 }
 
 // awaitsTarget reports whether group g was giving keys to one that is about to get a new primary too.
@@ -156,13 +167,14 @@ func (g *guard) watch(ctx context.Context, target Grid, log *slog.Logger) error 
 		r.close()
 		if err != nil && err.Error() != last && ctx.Err() == nil {
 			last = err.Error()
-			log.Warn("replicas are held back from elections while slots are in transit", "error", err)
+			log.Warn("cannot look after the slots in transit, or the replicas that are held back from elections for them", "error", err)
 		}
 	}
 	return ctx.Err()
 }
 
 // tend replaces the failed primaries of held replicas, and lets those go once nothing is in transit.
+// It also opens the slots that were left shut.
 func (r *run) tend(ctx context.Context, log *slog.Logger) error {
 	ctx, cancel := context.WithTimeout(ctx, agreeTimeout)
 	defer cancel()
@@ -190,8 +202,11 @@ func (r *run) tend(ctx context.Context, log *slog.Logger) error {
 			err = errors.Join(err, r.replaceFailed(ctx, state, g, heirs, t.Job, log))
 		}
 	}
-	if stranded || !idle || len(state.Open) > 0 {
+	if stranded || !idle {
 		return err
+	}
+	if len(state.Open) > 0 {
+		return r.mendAll(ctx, state, slices.DeleteFunc(slices.Clone(state.Open), func(open plan.OpenSlot) bool { return !isShut(state, open) }))
 	}
 	if err := r.awaitArrival(ctx, state, t.Job); err != nil {
 		return err

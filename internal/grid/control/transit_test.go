@@ -32,7 +32,11 @@ type crossing struct {
 func newCrossing(t *testing.T) *crossing { return newCrossingAmong(t, 3) }
 
 func newCrossingAmong(t *testing.T, groups int) *crossing {
-	g := stacktest.Grid(t, stack.GridConfig{Groups: groups, Replicas: 1})
+	return crossingOn(t, stack.GridConfig{Groups: groups, Replicas: 1})
+}
+
+func crossingOn(t *testing.T, config stack.GridConfig) *crossing {
+	g := stacktest.Grid(t, config)
 	c := &crossing{rig: onCluster(t, g), grid: g}
 	for i := range 6 {
 		c.keys = append(c.keys, "{"+grid.Tag(0)+"}"+strconv.Itoa(i))
@@ -116,7 +120,7 @@ func (c *crossing) mourn(g int) (heir *stack.Server) {
 
 // begin opens the slot, calls then, and leaves all as a controller that dies would.
 func (c *crossing) begin(then func(passage)) {
-	p, died := c.step.passage([]int{0}, c.state.Groups[0], c.state.Groups[1]), errors.New("died")
+	p, died := c.step.passage(c.state, []int{0}, 0, 1), errors.New("died")
 	if err := c.step.inTransit(c.ctx, c.state, []int{0, 1}, p.cargo(), func() error {
 		c.must(c.step.openSlots(c.ctx, p))
 		then(p)
@@ -155,7 +159,7 @@ func TestSourceLostInMidMove(t *testing.T) {
 		c.count(2)
 		c.must(c.step.awaitCopies(c.ctx, p.source))
 		c.cutOff(0)
-		c.must(papersOf(0).send(c.ctx, p.Move, c.keys[3:]))
+		c.must(papersOf(0).send(c.ctx, p, c.keys[3:]))
 		c.count(3)
 	})
 	heir := c.lose(0)
@@ -180,7 +184,7 @@ func TestAKeyDeletedAtTheTargetDoesNotComeBack(t *testing.T) {
 	c := newCrossing(t)
 	c.begin(func(p passage) {
 		c.cutOff(0)
-		c.must(papersOf(0).send(c.ctx, p.Move, c.keys[:2]))
+		c.must(papersOf(0).send(c.ctx, p, c.keys[:2]))
 		_, err := c.client().Command(c.ctx, 0, "DEL", c.keys[0])
 		c.must(err)
 	})
@@ -203,7 +207,7 @@ func TestBothEndsLostInMidMove(t *testing.T) {
 			c.begin(func(p passage) {
 				c.must(c.step.carry(c.ctx, p, 0, c.keys[4:]))
 				c.cutOff(behind)
-				c.must(papersOf(0).send(c.ctx, p.Move, c.keys[:2]))
+				c.must(papersOf(0).send(c.ctx, p, c.keys[:2]))
 				c.must(c.step.awaitCopies(c.ctx, c.state.Groups[1-behind]))
 			})
 			c.kill(0)
@@ -224,7 +228,7 @@ func TestForcedFailoverInMidMoveWithoutAMajority(t *testing.T) {
 	c := newCrossingAmong(t, 2)
 	c.begin(func(p passage) {
 		c.cutOff(1)
-		c.must(papersOf(0).send(c.ctx, p.Move, c.keys[:2]))
+		c.must(papersOf(0).send(c.ctx, p, c.keys[:2]))
 	})
 	c.kill(1)
 	source, heir := c.server(c.state.Groups[0].Primary), c.server(c.state.Groups[1].Replicas[0])
@@ -238,7 +242,7 @@ func TestForcedFailoverInMidMoveWithoutAMajority(t *testing.T) {
 	})
 	c.startController()
 	c.operate(plan.Request{Kind: plan.Failover, Server: c.state.Groups[1].Primary.Addr, Force: true})
-	if keys, err := heir.KeysIn(c.ctx, 0, papersOf(0).receipt); len(keys) != 2 {
+	if keys, err := heir.KeysIn(c.ctx, 0, papersOf(0).keys()...); len(keys) != 2 {
 		t.Fatalf("the heir has %q, %v", keys, err)
 	}
 }
@@ -251,7 +255,7 @@ func TestPapersBringBackNoKeyThatAClientHasDeleted(t *testing.T) {
 		remove := func(key string) {
 			t.Helper()
 			_, err := client.Command(c.ctx, 0, "DEL", key)
-			c.must(errors.Join(err, p.redeliver(c.ctx)))
+			c.must(errors.Join(err, c.step.mend(c.ctx, p)))
 			if n, err := client.Command(c.ctx, 0, "EXISTS", key); err != nil || n.Int() != 0 {
 				t.Fatalf("%s has come back: %v", key, err)
 			}
@@ -259,7 +263,7 @@ func TestPapersBringBackNoKeyThatAClientHasDeleted(t *testing.T) {
 		c.must(c.step.carry(c.ctx, p, 0, c.keys[1:3]))
 		remove(c.keys[1])
 
-		astray := p.Move
+		astray := p
 		astray.To = server.NewConn(stacktest.Addr(t), server.Auth{})
 		if papersOf(0).send(c.ctx, astray, c.keys[3:]) == nil {
 			t.Fatal("keys were sent to nobody")
@@ -268,13 +272,16 @@ func TestPapersBringBackNoKeyThatAClientHasDeleted(t *testing.T) {
 
 		// As if the source had died before it could drop the key, and come back.
 		c.must(p.From.Run(c.ctx, p.Migrate(c.keys[4:5], server.MigrateTimeout, "COPY")...))
-		c.must(p.redeliver(c.ctx))
+		c.must(c.step.mend(c.ctx, p))
 		remove(c.keys[4])
+
+		c.breakOff(p, c.keys[5], arrivalOfTheKey, func() {})
+		c.staysDeleted(p, c.keys[5], func() { c.must(c.step.mend(c.ctx, p)) })
 	})
 	c.startController()
 	c.finish(c.server(c.state.Groups[1].Primary))
 	groups := c.shape("").Groups
-	if keys := groups[0].Primary.Keys + groups[1].Primary.Keys + groups[2].Primary.Keys; keys != 3 {
+	if keys := groups[0].Primary.Keys + groups[1].Primary.Keys + groups[2].Primary.Keys; keys != 2 {
 		t.Errorf("the grid has %d keys, papers included", keys)
 	}
 }
@@ -283,7 +290,7 @@ func TestASwitchOverDoesNotSlipIntoAMove(t *testing.T) {
 	t.Parallel()
 	c := newCrossing(t)
 	source := c.state.Groups[0]
-	p, switched := c.step.passage([]int{0}, source, c.state.Groups[1]), make(chan error, 1)
+	p, switched := c.step.passage(c.state, []int{0}, 0, 1), make(chan error, 1)
 	_ = c.step.inTransit(c.ctx, c.state, []int{0, 1}, p.cargo(), func() error {
 		go func() {
 			switched <- c.step.promote(c.ctx, plan.Step{Action: plan.SwitchOver, From: source.Primary.Ref, To: source.Replicas[0].Ref})
@@ -314,7 +321,7 @@ func TestTargetLostBeforeItsReplicaHasTheKeys(t *testing.T) {
 	heir := c.lose(1)
 	c.startController()
 	c.must(server.Await(c.ctx, func() error { return heir.IsPrimary(c.ctx) }))
-	if keys, err := heir.KeysIn(c.ctx, 0, papersOf(0).receipt); len(keys) != 5 {
+	if keys, err := heir.KeysIn(c.ctx, 0, papersOf(0).keys()...); len(keys) != 5 {
 		t.Fatalf("the heir has taken over with %q, %v", keys, err)
 	}
 	// Until the old target is back the slot stays half moved, and is served.

@@ -74,6 +74,10 @@ type Host struct {
 type OpenSlot struct {
 	Slot int    `json:"hash_slot"`
 	To   string `json:"to"`
+	// Via is the server to which the source sends clients: another, while the slot is shut.
+	Via string `json:"-"`
+	// Confirmed says that To imports the slot. Otherwise To is only the source's word, as Via is.
+	Confirmed bool `json:"-"`
 }
 
 func (r Ref) String() string {

@@ -29,8 +29,11 @@ func (m Move) Open(ctx context.Context) error {
 	if err := m.Import(ctx); err != nil {
 		return err
 	}
-	return m.mark(ctx, m.From, "MIGRATING", m.To)
+	return m.Redirect(ctx)
 }
+
+// Redirect is the second half of Open.
+func (m Move) Redirect(ctx context.Context) error { return m.mark(ctx, m.From, "MIGRATING", m.To) }
 
 // Import is the first half of Open.
 func (m Move) Import(ctx context.Context) error { return m.mark(ctx, m.To, "IMPORTING", m.From) }
@@ -151,10 +154,14 @@ func (m Move) mark(ctx context.Context, on *Conn, state string, peer *Conn) erro
 	if err != nil {
 		return err
 	}
+	return m.markWith(ctx, on, state, id)
+}
+
+func (m Move) markWith(ctx context.Context, on *Conn, state, id string) error {
 	commands := make([][]string, len(m.Slots))
 	for i, slot := range m.Slots {
 		commands[i] = []string{"CLUSTER", "SETSLOT", strconv.Itoa(slot), state, id}
 	}
-	_, err = on.Pipeline(ctx, commands)
+	_, err := on.Pipeline(ctx, commands)
 	return err
 }
