@@ -15,6 +15,9 @@ import (
 // are more than the nodes that a queue of five members can lose.
 const clusterBerths = 3
 
+// soundLimit lets a link that an alarm has blocked live long enough to heed it.
+const soundLimit = alarmLimit + 5*time.Second
+
 func (q Queue) berths() int {
 	if len(q.URLs) > 1 {
 		return clusterBerths
@@ -71,7 +74,7 @@ func (q Queue) moor(l *link, queue string) (<-chan amqp.Delivery, error) {
 // sound sends an empty message to each berth, which readers ignore. A declaration would not tell a
 // queue that is stranded from one that is occupied.
 func (q Queue) sound(l *link, queue string) ([]tenancy, error) {
-	defer time.AfterFunc(dialLimit, func() { l.end(errors.New("the broker confirms nothing: it has an alarm, or a node is silent")) }).Stop()
+	defer time.AfterFunc(soundLimit, func() { l.end(errors.New("the broker confirms nothing: it has an alarm, or a node is silent")) }).Stop()
 	return aside(l, func(ch *amqp.Channel) ([]tenancy, error) {
 		returned := ch.NotifyReturn(make(chan amqp.Return, 1))
 		if err := ch.Confirm(false); err != nil {

@@ -35,15 +35,28 @@ func TestABacklogCannotKeepAnAlarmUpForEver(t *testing.T) {
 	r := newRig(t)
 	q := r.queueOf("east")
 	q.Hold = 3 * time.Second
-	capture := r.newCapture(q)
-	capture.limits.absence, capture.limits.alarm = time.Hour, time.Second
-	capture.start()
-	inspect(t, q, func(found Inspection, _ error) bool { return found.Messages > 0 })
+	start := func(r *rig, q Queue) *runningCapture {
+		capture := r.newCapture(q)
+		capture.limits.absence, capture.limits.alarm = time.Hour, time.Second
+		return capture.start()
+	}
+	// The capture of a cluster starts during the alarm, and so cannot even moor.
+	other := newRig(t)
+	clustered := asCluster(other.queueOf("east"))
+	clustered.Hold = q.Hold
+	capture, earlier := start(r, q), start(other, clustered)
+	for _, q := range []Queue{q, clustered} {
+		inspect(t, q, func(found Inspection, _ error) bool { return found.Messages > 0 })
+	}
+	earlier.stop()
 	control(t, "set_vm_memory_high_watermark", "0.0000001")
 	defer control(t, "set_vm_memory_high_watermark", "0.6")
+	start(other, clustered)
 	defer r.write()()
+	defer other.write()()
 	capture.await(queueIs(0, Abandoned))
 	awaitEmpty(t, q)
+	awaitEmpty(t, clustered)
 }
 
 func TestInspectFindsALimitThatALargeRowWouldMeet(t *testing.T) {

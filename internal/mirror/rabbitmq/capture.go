@@ -76,7 +76,7 @@ func NewCapture(config CaptureConfig) *Capture {
 		config: config, log: config.Log.With("source", config.Name), prints: printsOf(config.Views), phase: mirror.Starting,
 		limits: limits{
 			lead: 8 << 20, capacity: 256 << 20, stall: 5 * time.Second, resign: 20 * time.Second,
-			absence: 30 * time.Second, alarm: 10 * time.Second, unasked: silenceLimit,
+			absence: 30 * time.Second, alarm: alarmLimit, unasked: silenceLimit,
 		},
 	}
 	for _, q := range config.Queues {

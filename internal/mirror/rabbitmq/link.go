@@ -15,6 +15,8 @@ import (
 const (
 	// dialLimit bounds the wait for one node, so that the next gets its turn.
 	dialLimit = 10 * time.Second
+	// alarmLimit is how long a broker's alarm may last before a backlog is given up for it.
+	alarmLimit = 10 * time.Second
 	// farewellLimit bounds an orderly close, which a broker under an alarm never answers.
 	farewellLimit = time.Second
 

@@ -57,6 +57,14 @@ type attempt struct {
 
 // serve feeds and answers a center until the link is lost.
 func (t *term) serve(l *link, o *outbox) (err error) {
+	s := &server{term: t, link: l, outbox: o}
+	defer func() {
+		l.end(err)
+		s.workers.Wait()
+	}()
+	// In a cluster an alarm holds up the mooring, before there is a publisher to heed it.
+	alarms := l.conn.NotifyBlocked(make(chan amqp.Blocking, 4))
+	s.workers.Go(func() { o.heedAlarms(l.alive, alarms) })
 	requests, err := o.center.queue.moor(l, o.center.queue.requests())
 	if hasCode(err, amqp.ResourceLocked) {
 		return errors.New("another capture has this queue: either it has died and the broker will soon notice, " +
@@ -65,11 +73,6 @@ func (t *term) serve(l *link, o *outbox) (err error) {
 		return err
 	}
 	o.center.setTrouble(serving, nil)
-	s := &server{term: t, link: l, outbox: o}
-	defer func() {
-		l.end(err)
-		s.workers.Wait()
-	}()
 	s.workers.Go(s.watchDepth)
 	s.workers.Go(s.watchHearing)
 	// Only the capture that has the requests publishes. It does so on another link, where no rows
