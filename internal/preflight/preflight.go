@@ -99,7 +99,7 @@ func judgeRestart(c *config.Config, sources followers, log *slog.Logger) (failur
 			log.Warn("starting without the source", "source", f.Source, "error", f.err)
 			f.found = nil
 		}
-		hopeless = hopeless && slices.ContainsFunc(f.found.At(database.Failed), func(found database.Finding) bool { return found.View == "" })
+		hopeless = hopeless && slices.ContainsFunc(f.found.At(database.Failed), func(found database.Finding) bool { return found.View == "" && !found.Precaution })
 	}
 	if hopeless {
 		return sources.findings(c).At(database.Failed)

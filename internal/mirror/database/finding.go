@@ -26,6 +26,8 @@ type Finding struct {
 	View string `json:"view,omitempty"`
 	// Preparable says that Prepare mends it.
 	Preparable bool `json:"preparable,omitempty"`
+	// Precaution says that Siding can run in spite of it, so that only a first start is refused.
+	Precaution bool `json:"-"`
 }
 
 // Judge returns a finding that all is well, or otherwise.

@@ -32,7 +32,8 @@ func (s *Source) checkLimit(ctx context.Context, db querier, hasSlot bool) (data
 		return database.Finding{}, fmt.Errorf("read %s: %w", limitSetting, err)
 	}
 	found := database.Finding{
-		Level: database.Failed, Detail: "nothing limits the log that the server keeps while Siding is stopped", Fix: setLimit + "\n" + reloadLimit,
+		Level: database.Failed, Precaution: true,
+		Detail: "nothing limits the log that the server keeps while Siding is stopped", Fix: setLimit + "\n" + reloadLimit,
 	}
 	if len(s.config.Siblings) > 0 {
 		found.Detail += " in every center, though a running one drops the slot of another that is " + humanize.IBytes(defaultSiblingLimit) + " behind"

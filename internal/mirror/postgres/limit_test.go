@@ -16,7 +16,7 @@ func TestTheLogGetsALimitUnlessThatIsAnothersToDecide(t *testing.T) {
 	is := func(level database.Level, preparable bool, detail string) {
 		t.Helper()
 		found := f.Finding(limitSetting)
-		if f.ExpectText(found.Detail, detail); found.Level != level || found.Preparable != preparable {
+		if f.ExpectText(found.Detail, detail); found.Level != level || found.Preparable != preparable || level == database.Failed && !found.Precaution {
 			t.Errorf("found %+v", found)
 		}
 	}
