@@ -23,7 +23,7 @@ func (s *gridServer) handOver(ctx context.Context, waiting func(string)) error {
 	if _, err := s.memo.recall(); err != nil {
 		return err
 	}
-	view, err := savedView(s.config.Dir)
+	view, err := server.SavedView(s.config.Dir)
 	me := view.Myself()
 	if err != nil || len(me.Slots) == 0 {
 		return err

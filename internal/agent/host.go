@@ -311,7 +311,7 @@ func (h *Host) setGate(ctx context.Context, name string, gate server.Gate, shut 
 }
 
 func ownsSlots(dir string) bool {
-	view, _ := savedView(dir) // a server whose view is unreadable cannot serve anything
+	view, _ := server.SavedView(dir) // a server whose view is unreadable cannot serve anything
 	return len(view.Myself().Slots) > 0
 }
 

@@ -122,7 +122,7 @@ func (l *Local) awaitServing(ctx context.Context) error {
 	for report := time.Now().Add(5 * time.Second); ; {
 		var served, owned int
 		for _, s := range l.Servers() {
-			view, err := savedView(l.serverDir(s.Name))
+			view, err := server.SavedView(l.serverDir(s.Name))
 			if s.State == Failed && (err != nil || len(view.Myself().Slots) > 0) {
 				return l.watcher(s.Name).failure()
 			}

@@ -95,7 +95,7 @@ func TestDamagedMemoIsAnError(t *testing.T) {
 	}
 }
 
-func TestSourceThatDiedInMidMoveRestartsWithItsSlotShut(t *testing.T) {
+func TestSourceThatDiedInMidMoveRestartsWithItsSlotShutUnlessItsHostWentDown(t *testing.T) {
 	t.Parallel()
 	ctx, l := patient(t), startLocal(t, localConfig(t, 3, 0))
 	before := l.Servers()[0]
@@ -108,6 +108,21 @@ func TestSourceThatDiedInMidMoveRestartsWithItsSlotShut(t *testing.T) {
 	must(t, err)
 	if view, err := source.Nodes(ctx); view.Myself().Migrating[0] != third {
 		t.Fatalf("it has come back as %+v, %v", view.Myself(), err)
+	}
+
+	// Its log may lack a whole MIGRATE if its host went down, and then the target's keys are the live ones.
+	target := connect(t, l, l.Servers()[1])
+	must(t, server.Move{Slots: []int{0}, From: source, To: target}.Open(ctx))
+	must(t, source.Run(ctx, "CLUSTER", "SAVECONFIG"))
+	before = l.Servers()[0]
+	must(t, os.Chtimes(daemon(l.serverDir(before.Name)).path(pidFile), time.Time{}, time.Unix(1, 0)))
+	must(t, syscall.Kill(before.PID, syscall.SIGKILL))
+	awaitRestart(t, l, 0, before)
+	source.Close()
+	id, err := target.Text(ctx, "CLUSTER", "MYID")
+	must(t, err)
+	if view, err := source.Nodes(ctx); view.Myself().Migrating[0] != id {
+		t.Fatalf("after a reboot it has come back as %+v, %v", view.Myself(), err)
 	}
 }
 

@@ -99,7 +99,7 @@ func (h *Host) Obey(ctx context.Context, o Order) (Report, error) {
 	}
 	servers := h.Servers()
 	for i, s := range servers {
-		view, _ := savedView(h.serverDir(s.Name)) // a server whose view is unreadable cannot serve anything
+		view, _ := server.SavedView(h.serverDir(s.Name)) // a server whose view is unreadable cannot serve anything
 		_, servers[i].Member = view.Find(func(n server.Node) bool { return len(n.Slots) > 0 })
 	}
 	return Report{Servers: servers, Roles: h.roleHealth()}, err

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"os"
-	"path/filepath"
 	"sync/atomic"
 	"syscall"
 
@@ -73,8 +71,11 @@ func (s *gridServer) prepare(ctx context.Context, waiting func(string)) ([]strin
 	// Offsets start afresh. One that a full disk leaves in the memo only favours the server's own log.
 	_ = s.memo.update(s.logged.Load)
 	s.conn.Close()
-	if err := server.ShutSaved(ctx, s.config.Dir, s.auth); err != nil {
-		return nil, err
+	// After a reboot the log may lack a MIGRATE that was completed, whose keys must stay at the target.
+	if !daemon(s.config.Dir).predatesBoot(ctx) {
+		if err := server.ShutSaved(ctx, s.config.Dir, s.auth); err != nil {
+			return nil, err
+		}
 	}
 	program, err := programs.Grid("server")
 	if err != nil {
@@ -107,23 +108,11 @@ func (s *gridServer) probe(ctx context.Context) State {
 // replaceable is false for a source in mid-move, which is just as silent and idle while MIGRATE waits
 // for a frozen target. It may have become one since the last probe, so its files are asked.
 func (s *gridServer) replaceable() bool {
-	view, _ := savedView(s.config.Dir) // one that is unreadable shows no move
+	view, _ := server.SavedView(s.config.Dir) // one that is unreadable shows no move
 	return s.hasSpare.Load() && len(view.Myself().Migrating) == 0
 }
 
 func (s *gridServer) close() {
 	s.stopChores()
 	s.conn.Close()
-}
-
-// savedView returns the server's view of the cluster from its files, or nil if it has none yet.
-func savedView(dir string) (server.Nodes, error) {
-	text, err := os.ReadFile(filepath.Join(dir, server.NodesFile))
-	if errors.Is(err, os.ErrNotExist) {
-		return nil, nil
-	}
-	if err != nil {
-		return nil, err
-	}
-	return server.ParseNodes(string(text))
 }

@@ -2,8 +2,11 @@ package server
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
+	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -136,4 +139,16 @@ func (n *Node) addSlots(field string) error {
 func parseSlot(text string) (int, error) {
 	slot, err := strconv.ParseUint(text, 10, 14)
 	return int(slot), err
+}
+
+// SavedView returns a server's view of the cluster from its directory, or nil if it has none yet.
+func SavedView(dir string) (Nodes, error) {
+	text, err := os.ReadFile(filepath.Join(dir, NodesFile))
+	if errors.Is(err, os.ErrNotExist) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	return ParseNodes(string(text))
 }

@@ -1,8 +1,8 @@
 package server
 
 import (
+	"bytes"
 	"context"
-	"errors"
 	"net"
 	"os"
 	"path/filepath"
@@ -23,27 +23,24 @@ func (m Move) Shut(ctx context.Context, third string) error {
 // ShutSaved shuts the migrating slots of a stopped server, which may have died in a MIGRATE. It does
 // nothing unless a third primary answers.
 func ShutSaved(ctx context.Context, dir string, auth Auth) error {
-	path := filepath.Join(dir, NodesFile)
-	saved, err := os.ReadFile(path)
-	if errors.Is(err, os.ErrNotExist) || err == nil && !strings.Contains(string(saved), "->-") {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	text := string(saved)
-	view, err := ParseNodes(text)
-	if err != nil {
-		return err
-	}
+	view, err := SavedView(dir)
 	me := view.Myself()
+	if err != nil || len(me.Migrating) == 0 {
+		return err
+	}
 	third, found := view.Find(func(n Node) bool { return n.ID != me.ID && len(n.Slots) > 0 && standsAside(ctx, n, auth) })
 	if !found {
 		return nil
 	}
-	for _, target := range me.Migrating {
-		text = strings.ReplaceAll(text, "->-"+target, "->-"+third.ID)
+	path := filepath.Join(dir, NodesFile)
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return err
 	}
-	return renameio.WriteFile(path, []byte(text), 0o600)
+	for _, target := range me.Migrating {
+		text = bytes.ReplaceAll(text, []byte("->-"+target), []byte("->-"+third.ID))
+	}
+	return renameio.WriteFile(path, text, 0o600)
 }
 
 // standsAside asks a primary whether it imports nothing. The source's files do not tell it from the
