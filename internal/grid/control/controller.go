@@ -96,9 +96,10 @@ func (c *Controller) lead(ctx context.Context, s coord.Session) error {
 	if c.badge, err = badgeOf(ctx, s, c.key(badgeKey)); err != nil {
 		return err
 	}
-	c.guard = &guard{session: s, key: c.key(transitKey)}
+	c.guard = &guard{session: s, key: c.key(transitKey), departedKey: c.key(departedKey)}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return c.guard.watch(ctx, c.grid, c.log) })
+	group.Go(func() error { return c.guard.sweep(ctx, c.grid, c.log) })
 	group.Go(func() error { return c.work(ctx, s, c.key(mainLane)) })
 	group.Go(func() error { return c.work(ctx, s, c.key(failoverLane)) })
 	group.Go(func() error {

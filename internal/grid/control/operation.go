@@ -20,6 +20,7 @@ const (
 	mainLane     = "operation"
 	failoverLane = "failover"
 	transitKey   = "transit"
+	departedKey  = "departed"
 	badgeKey     = "badge"
 	progressKey  = "-progress" // after a lane's name
 )

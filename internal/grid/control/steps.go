@@ -165,6 +165,9 @@ func (r *run) join(ctx context.Context, step plan.Step) error {
 	if err != nil {
 		return err
 	}
+	if err := r.readmit(ctx, replicas); err != nil {
+		return err
+	}
 	all := slices.DeleteFunc(r.answering(state.Members()), func(c *server.Conn) bool { return slices.Contains(replicas, c) })
 	all = append(all, replicas...)
 	primary := replicas[0]
@@ -239,21 +242,7 @@ func (r *run) forget(ctx context.Context, refs []plan.Ref) error {
 	if err := r.reopen(ctx, state); err != nil {
 		return err
 	}
-	for _, conn := range r.answering(slices.DeleteFunc(state.Members(), leaving)) {
-		view, err := conn.Nodes(ctx)
-		if err != nil {
-			return err
-		}
-		for _, node := range view {
-			if slices.Contains(ids, node.ID) {
-				err = errors.Join(err, conn.Run(ctx, "CLUSTER", "FORGET", node.ID))
-			}
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
+	return r.dismiss(ctx, ids, slices.DeleteFunc(state.Members(), leaving))
 }
 
 // retire relies on CLUSTER RESET, which a primary with keys refuses, to never discard the only copy of anything.

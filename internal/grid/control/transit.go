@@ -43,14 +43,17 @@ type arrival struct {
 	Copies []plan.Ref `json:"copies"`
 }
 
-// A guard keeps the transit of one grid, for as long as its controller has the lease.
+// A guard keeps the transit and the departures of one grid, for as long as its controller has the lease.
 type guard struct {
-	session coord.Session
-	key     string
-	// changing is held by whoever changes the record, and so while slots move.
+	session     coord.Session
+	key         string // of the transit
+	departedKey string
+	// changing is held by whoever changes the transit, and so while slots move.
 	changing sync.Mutex
 	// promoting is held while a successor is told of half-moved slots, which must not move on meanwhile.
 	promoting sync.Mutex
+	// departing is held by whoever changes the departures or acts on them.
+	departing sync.Mutex
 }
 
 // inTransit calls move while the replicas of the groups are held back. If that fails they stay so,

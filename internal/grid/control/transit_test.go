@@ -55,7 +55,7 @@ func (r *rig) manualRun() *run {
 	session, err := r.coordinator.Dialer("test")(r.ctx)
 	r.must(err)
 	r.Cleanup(session.Close)
-	step := &run{cluster: r.target.open(), guard: &guard{session: session, key: r.key(transitKey)}}
+	step := &run{cluster: r.target.open(), guard: &guard{session: session, key: r.key(transitKey), departedKey: r.key(departedKey)}}
 	r.Cleanup(step.close)
 	return step
 }
