@@ -4,10 +4,15 @@ import (
 	"bytes"
 	"cmp"
 	"math/big"
+	"math/rand/v2"
 	"slices"
+	"strconv"
+	"strings"
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/sidingdb/siding/internal/resp"
 )
 
 func TestRanksCompareAsCompositeKeysDo(t *testing.T) {
@@ -97,4 +102,40 @@ func FuzzNumbersKeepTheirValueWhenSpelled(f *testing.F) {
 			t.Errorf("%q is spelled %q", value, spelled)
 		}
 	})
+}
+
+func TestRowsComeOutInOrderAndOnce(t *testing.T) {
+	t.Parallel()
+	d := &Descriptor{PrimaryKey: []Column{{Kind: Text}}}
+	rapid.Check(t, func(t *rapid.T) {
+		start := rapid.StringMatching(`[ab]{0,12}`).Draw(t, "start")
+		var set rowSet
+		var fields []string
+		for _, end := range rapid.SliceOf(rapid.StringMatching(`(aaaaaaa)?[\x00ab]{0,4}`)).Draw(t, "ends") {
+			fields = append(fields, start+end)
+			set.add(d, []byte(start+end), []byte(start+end))
+		}
+		slices.Sort(fields)
+		if got, want := string(set.flush(nil)), "["+strings.Join(slices.Compact(fields), ",")+"]"; got != want {
+			t.Fatalf("got %q, want %q", got, want)
+		}
+	})
+}
+
+func BenchmarkOrderingAKey(b *testing.B) {
+	d := &Descriptor{PrimaryKey: []Column{{Kind: Number}}}
+	for _, rows := range []int{8, 30_000, 300_000} {
+		hash := resp.AppendArray(nil, 2*rows)
+		for _, id := range rand.New(rand.NewPCG(1, 1)).Perm(rows) {
+			hash = resp.AppendBulk(resp.AppendBulk(hash, strconv.Itoa(id)), strings.Repeat("x", 190))
+		}
+		b.Run(strconv.Itoa(rows), func(b *testing.B) {
+			var dst []byte
+			for b.Loop() {
+				f := newFetch(&published{Descriptor: d})
+				dst = f.appendHash(dst[:0], hash)
+				f.release()
+			}
+		})
+	}
 }
