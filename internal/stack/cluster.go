@@ -154,6 +154,22 @@ func (g *Grid) Failover(ctx context.Context, replica *Server) error {
 	return g.Settle(ctx)
 }
 
+// Tie gives a primary and its replica the same epoch, the cluster's highest, as joining at one moment
+// can. It takes another replica to raise the bidding.
+func Tie(ctx context.Context, primary, replica, other *Server) error {
+	return server.Await(ctx, func() error {
+		if err := other.Raise(ctx, primary.Conn, replica.Conn); err != nil {
+			return err
+		}
+		a, primaryErr := primary.Bid(ctx)
+		b, replicaErr := replica.Bid(ctx)
+		if a != b {
+			return errors.Join(fmt.Errorf("the epochs are %d and %d", a, b), primaryErr, replicaErr)
+		}
+		return errors.Join(primaryErr, server.Outbid(ctx, primary.Conn, replica.Conn))
+	})
+}
+
 // SlotMove is a hash slot on its way between two primaries. Until Finish, clients get ASK for
 // keys that have left, and TRYAGAIN for commands whose keys are on both sides.
 type SlotMove struct {

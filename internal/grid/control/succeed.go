@@ -66,6 +66,9 @@ func (job *arrival) hasReached(state plan.State, g int, primary server.Node) boo
 func (r *run) takeOver(ctx context.Context, state plan.State, g int, heir *server.Conn, job *arrival) error {
 	r.guard.promoting.Lock()
 	defer r.guard.promoting.Unlock()
+	if err := heir.OutbidPrimary(ctx); err != nil {
+		return err
+	}
 	view, err := heir.Nodes(ctx)
 	if err != nil {
 		return err

@@ -226,6 +226,8 @@ func TestBothEndsLostInMidMove(t *testing.T) {
 func TestForcedFailoverInMidMoveWithoutAMajority(t *testing.T) {
 	t.Parallel()
 	c := newCrossingAmong(t, 2)
+	target := c.state.Groups[1]
+	c.must(stack.Tie(c.ctx, c.server(target.Primary), c.server(target.Replicas[0]), c.server(c.state.Groups[0].Replicas[0])))
 	c.begin(func(p passage) {
 		c.cutOff(1)
 		c.must(papersOf(0).send(c.ctx, p, c.keys[:2]))

@@ -2,6 +2,7 @@ package server_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"testing"
 	"time"
@@ -85,6 +86,38 @@ func TestAnEarlierWinnerOutbidsTheDeadPrimary(t *testing.T) {
 	must(t, err)
 	if got, outbid := view.Myself().Epoch, old.Myself().Epoch; got <= outbid {
 		t.Fatalf("the heir has epoch %d, and the dead primary %d", got, outbid)
+	}
+}
+
+func TestAReplicaWithItsPrimarysEpochOutbidsIt(t *testing.T) {
+	t.Parallel()
+	// The first has no majority without the primary, and takes over. The other has one.
+	for groups, promote := range map[int]func(*server.Conn, context.Context) error{
+		1: (*server.Conn).Replace,
+		3: func(c *server.Conn, ctx context.Context) error {
+			return errors.Join(c.OutbidPrimary(ctx), c.Run(ctx, "CLUSTER", "FAILOVER", "TAKEOVER"))
+		},
+	} {
+		t.Run(fmt.Sprint(groups, " groups"), func(t *testing.T) {
+			t.Parallel()
+			ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
+			defer cancel()
+			g := stacktest.Grid(t, stack.GridConfig{Groups: groups, Replicas: 2})
+			primary := g.Servers()[0]
+			replicas, err := g.ReplicasOf(ctx, primary)
+			must(t, err)
+			heir := replicas[0]
+			must(t, stack.Tie(ctx, primary, heir, replicas[1]))
+			tied, err := primary.Bid(ctx)
+			must(t, err)
+			primary.Kill()
+			must(t, promote(heir.Conn, ctx))
+			view, err := heir.Nodes(ctx)
+			must(t, err)
+			if me := view.Myself(); me.Epoch <= tied || len(me.Slots) == 0 {
+				t.Fatalf("the heir has epoch %d and the slots %v, and the dead primary epoch %d", me.Epoch, me.Slots, tied)
+			}
+		})
 	}
 }
 

@@ -29,6 +29,13 @@ func (c *Conn) Replace(ctx context.Context) error {
 	if view.hasMajority(view.Myself().PrimaryID) && c.stand(ctx, "FORCE") == nil {
 		return nil
 	}
+	return c.takeOver(ctx)
+}
+
+func (c *Conn) takeOver(ctx context.Context) error {
+	if err := c.OutbidPrimary(ctx); err != nil {
+		return err
+	}
 	return c.failover(ctx, handoverTimeout, "TAKEOVER")
 }
 
@@ -103,14 +110,14 @@ func (c *Conn) succeedPaused(ctx context.Context, primary *Conn) error {
 	if err := awaitEpoch(ctx, primary, c); err != nil || c.stand(ctx) == nil {
 		return err
 	}
-	return c.failover(ctx, handoverTimeout, "TAKEOVER")
+	return c.takeOver(ctx)
 }
 
 // stand asks for a vote, with an epoch that outbids the primary's already. For two node time-outs
 // Redis counts the votes of an election that it has won again, and keeps that election's epoch. The
 // old primary would then take its slots back, and wipe out what had been written since.
 func (c *Conn) stand(ctx context.Context, mode ...string) error {
-	if err := c.Run(ctx, "CLUSTER", "BUMPEPOCH"); err != nil {
+	if _, err := c.Bid(ctx); err != nil {
 		return err
 	}
 	return c.failover(ctx, voteTimeout, mode...)

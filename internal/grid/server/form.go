@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"slices"
@@ -107,8 +106,7 @@ func Introduce(ctx context.Context, conns []*Conn) error {
 				if known && seen.PrimaryID == me.PrimaryID && slices.Equal(seen.Slots, me.Slots) {
 					continue
 				}
-				pending = errors.Join(fmt.Errorf("%s has not yet heard from %s", listener.Addr, speaker.Addr),
-					speaker.Greet(ctx, listener.Addr, views[j].Myself().BusPort))
+				pending = speaker.remind(ctx, listener, views[j])
 			}
 		}
 		return pending

@@ -2,15 +2,11 @@ package server
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"math"
 	"net"
 	"slices"
 	"strconv"
 	"time"
-
-	"github.com/sidingdb/siding/internal/clock"
 )
 
 // MigrateTimeout is how long MIGRATE waits for the target at any one step.
@@ -107,46 +103,6 @@ func (m Move) Close(ctx context.Context, primaries []*Conn) error {
 		}
 	}
 	return nil
-}
-
-// Outbid gives each server in turn the cluster's highest epoch, starting above that of before.
-func Outbid(ctx context.Context, before *Conn, conns ...*Conn) error {
-	for _, c := range conns {
-		if err := awaitEpoch(ctx, before, c); err != nil {
-			return err
-		}
-		if err := c.Run(ctx, "CLUSTER", "BUMPEPOCH"); err != nil {
-			return err
-		}
-		before = c
-	}
-	return nil
-}
-
-// epochPatience is twice as long as servers go without news of each other by default.
-const epochPatience = 15 * time.Second
-
-// awaitEpoch waits until a server knows the epoch of the one whose slots it is to take, which it then
-// outbids. Otherwise, just after that one has gained slots itself, gossip that it sent before
-// letting go would win, and each server would name the other as the owner.
-func awaitEpoch(ctx context.Context, from, to *Conn) error {
-	ctx, cancel := context.WithTimeout(ctx, epochPatience)
-	defer cancel()
-	return clock.Await(ctx, gossipInterval, func() error {
-		own, err := from.Nodes(ctx)
-		if err != nil {
-			return err
-		}
-		heard, err := to.Nodes(ctx)
-		if err != nil {
-			return err
-		}
-		if source, _ := heard.ByID(own.Myself().ID); source.Epoch < own.Myself().Epoch {
-			// Gossip stops for half a node time-out when a ping is lost with its link.
-			return errors.Join(fmt.Errorf("%s has not heard the latest from %s", to.Addr, from.Addr), from.Greet(ctx, to.Addr, heard.Myself().BusPort))
-		}
-		return nil
-	})
 }
 
 func (m Move) mark(ctx context.Context, on *Conn, state string, peer *Conn) error {
