@@ -171,6 +171,12 @@ func (c *cluster) facts(ctx context.Context, state plan.State, r plan.Request) (
 	if (r.Kind == plan.Backup || r.Kind == plan.Restore) && !filepath.IsAbs(r.Dir) {
 		return facts, refuse("the backup's directory must be an absolute path")
 	}
+	if r.Kind != plan.Failover && state.Whole() == nil {
+		atomic, err := hasAtomicMigration(ctx, c.primaries(state)...)
+		if facts.KeyByKey = !atomic; err != nil {
+			return facts, err
+		}
+	}
 	switch {
 	case r.ByMemory && state.Whole() == nil:
 		facts.Weights, err = c.weigh(ctx, state)

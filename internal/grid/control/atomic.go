@@ -30,22 +30,24 @@ const (
 	beforeTakeover = "failover-granted"
 )
 
-func hasAtomicMigration(ctx context.Context, conn *server.Conn) (bool, error) {
-	reply, err := conn.Do(ctx, "COMMAND", "INFO", "cluster|migrateslots")
-	if err != nil {
-		return false, err
+func hasAtomicMigration(ctx context.Context, conns ...*server.Conn) (bool, error) {
+	for _, conn := range conns {
+		reply, err := conn.Do(ctx, "COMMAND", "INFO", "cluster|migrateslots")
+		if err != nil {
+			return false, err
+		}
+		if commands, err := reply.ToArray(); err != nil || len(commands) != 1 || commands[0].IsNil() {
+			return false, err
+		}
 	}
-	commands, err := reply.ToArray()
-	return len(commands) == 1 && !commands[0].IsNil(), err
+	return true, nil
 }
 
 // movesAtomically reports whether both ends have atomic migration, and can hold it back for the
 // target's replicas if there are any.
 func (r *run) movesAtomically(ctx context.Context, source, target plan.Group) (bool, error) {
-	for _, end := range []plan.Server{source.Primary, target.Primary} {
-		if atomic, err := hasAtomicMigration(ctx, r.conn(end.Addr)); !atomic {
-			return false, err
-		}
+	if atomic, err := hasAtomicMigration(ctx, r.conn(source.Primary.Addr), r.conn(target.Primary.Addr)); !atomic {
+		return false, err
 	}
 	err := r.openGates(ctx, source.Primary, target.Primary)
 	if errors.Is(err, server.ErrNoGate) {

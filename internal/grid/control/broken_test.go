@@ -4,10 +4,13 @@ import (
 	"bytes"
 	"io"
 	"net"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
 
+	"github.com/sidingdb/siding/internal/grid"
+	"github.com/sidingdb/siding/internal/grid/plan"
 	"github.com/sidingdb/siding/internal/grid/server"
 	"github.com/sidingdb/siding/internal/resp"
 	"github.com/sidingdb/siding/internal/stack"
@@ -44,7 +47,7 @@ func (c *crossing) breakOff(p passage, key, point string, then func()) {
 			relaying.Go(func() { relayUpTo(from, target, point, then) })
 		}
 	})
-	p.To = server.NewConn(listener.Addr().String(), server.Auth{})
+	p.To = server.NewConn(listener.Addr().String(), server.Auth{Password: c.target.Options.Password})
 	if p.dispatch(c.ctx, []string{key}) == nil {
 		c.Fatal("the MIGRATE did not break off")
 	}
@@ -111,9 +114,29 @@ func (c *crossing) has(key, want string) {
 	}
 }
 
+// withEmptyThird returns a crossing between the only two groups that have slots.
+func withEmptyThird(t *testing.T, settings map[string]string) *crossing {
+	c := crossingOn(t, stack.GridConfig{Groups: 2, Settings: settings})
+	_, err := c.grid.AddGroup(c.ctx)
+	c.must(err)
+	c.state, err = c.step.observe(c.ctx)
+	c.must(err)
+	return c
+}
+
 func TestAMigrateThatBreaksOffBringsNoKeyBack(t *testing.T) {
 	t.Parallel()
-	c := crossingOn(t, stack.GridConfig{Groups: 3})
+	t.Run("among three groups", func(t *testing.T) {
+		t.Parallel()
+		crossingOn(t, stack.GridConfig{Groups: 3}).breakOffAtEachPoint()
+	})
+	t.Run("with an empty third", func(t *testing.T) {
+		t.Parallel()
+		withEmptyThird(t, nil).breakOffAtEachPoint()
+	})
+}
+
+func (c *crossing) breakOffAtEachPoint() {
 	c.begin(func(p passage) {
 		mend := func() { c.must(c.step.mend(c.ctx, p)) }
 		c.breakOff(p, c.keys[0], arrivalOfTheKey, func() {})
@@ -141,7 +164,7 @@ func TestAMigrateThatBreaksOffBringsNoKeyBack(t *testing.T) {
 		mend()
 		_, _ = late.Write(resp.AppendCommand(nil, "PING"))
 		if _, err := late.Read(make([]byte, 1)); err == nil {
-			t.Error("the target still listens to it")
+			c.Error("the target still listens to it")
 		}
 		c.has(c.keys[1], precious)
 
@@ -156,7 +179,7 @@ func TestASourceThatDiesInAMigrateBringsNoKeyBack(t *testing.T) {
 	for name, point := range map[string]string{"before the receipt": arrivalOfTheKey, "after it": arrivalOfTheReceipt} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			c := crossingOn(t, stack.GridConfig{Groups: 3, Settings: map[string]string{"appendonly": "yes", "appendfsync": "no"}})
+			c := withEmptyThird(t, map[string]string{"appendonly": "yes", "appendfsync": "no"})
 			c.begin(func(p passage) {
 				c.must(c.step.carry(c.ctx, p, 0, c.keys[:1]))
 				_, err := c.client().Command(c.ctx, 0, "DEL", c.keys[0])
@@ -172,4 +195,34 @@ func TestASourceThatDiesInAMigrateBringsNoKeyBack(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestTwoGroupsOnAgentsShutSlotsWithAWitness(t *testing.T) {
+	t.Parallel()
+	r := onAgents(t, 1)
+	r.create(2, 0)
+	state := r.shape("512+0 512+0").State
+	move := plan.Request{Kind: plan.Move, Slots: "0", Server: state.Groups[1].Primary.Addr}
+	steps, err := plan.Steps(state, move, plan.Facts{KeyByKey: true})
+	r.must(err)
+
+	r.stop()
+	c := &crossing{rig: r, step: r.manualRun()}
+	c.step.progress = func(_, _ int64) {}
+	for _, step := range steps[:slices.IndexFunc(steps, func(s plan.Step) bool { return s.Action == plan.MoveSlots })] {
+		r.must(c.step.do(r.ctx, step))
+	}
+	c.state, err = c.step.observe(r.ctx)
+	r.must(err)
+	key := "{" + grid.Tag(0) + "}"
+	_, err = r.client().Command(r.ctx, 0, "SET", key, "")
+	r.must(err)
+	c.begin(func(p passage) {
+		c.breakOff(p, key, arrivalOfTheKey, func() {})
+		c.staysDeleted(p, key, r.startController)
+	})
+
+	r.operate(move)
+	r.shape("513+0 511+0")
+	c.has(key, "")
 }

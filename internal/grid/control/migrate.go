@@ -163,12 +163,12 @@ func (r *run) mendAll(ctx context.Context, state plan.State, slots []plan.OpenSl
 	return nil
 }
 
-func (r *run) primaries(state plan.State) []*server.Conn {
+func (c *cluster) primaries(state plan.State) []*server.Conn {
 	var primaries []plan.Server
 	for _, g := range state.Groups {
 		primaries = append(primaries, g.Primary)
 	}
-	return r.answering(primaries)
+	return c.answering(primaries)
 }
 
 // A keyError is about a key, which it has quoted and keeps out of its text.

@@ -25,10 +25,10 @@ func (r *run) passage(state plan.State, slots []int, from, to int) passage {
 	return passage{move, source, target, othersThan(state, from, to)}
 }
 
-// othersThan lists the groups that have slots, but for two.
+// othersThan lists the groups with which a slot between two can be shut.
 func othersThan(state plan.State, from, to int) (others []plan.Group) {
 	for g, group := range state.Groups {
-		if g != from && g != to && len(group.Slots) > 0 {
+		if g != from && g != to && group.CanShut() {
 			others = append(others, group)
 		}
 	}

@@ -69,6 +69,8 @@ type Facts struct {
 	Weights []int64
 	// Files are those of the backup to restore.
 	Files []File
+	// KeyByKey is whether some primary lacks atomic migration.
+	KeyByKey bool
 }
 
 // A File is the snapshot of one group.
@@ -96,6 +98,11 @@ func Steps(s State, r Request, facts Facts) ([]Step, error) {
 	if err := s.Whole(); err != nil {
 		return nil, err
 	}
+	return s.witnessed(r, facts)
+}
+
+// change plans what needs a grid that is whole.
+func (s State) change(r Request, facts Facts) ([]Step, error) {
 	switch r.Kind {
 	case AddGroup:
 		return s.addGroup(r)
@@ -186,11 +193,11 @@ func (s State) removeGroup(r Request) ([]Step, error) {
 	if len(s.Groups) == 1 {
 		return nil, errors.New("that is the only group, so its data has nowhere to go")
 	}
-	leaving, err := s.leave(s.Groups[g].Members())
+	steps, err := s.leave(s.Groups[g].Members())
 	if len(s.Groups[g].Slots) == 0 && !s.importing(g) {
-		return leaving, err
+		return steps, err
 	}
-	return append(moves(s, layoutOf(s).drain(len(s.Groups), g).owner), leaving...), err
+	return append(moves(s, layoutOf(s).drain(len(s.Groups), g).owner), steps...), err
 }
 
 // importing reports whether a hash slot is on its way to a group.
@@ -198,15 +205,19 @@ func (s State) importing(g int) bool {
 	return slices.ContainsFunc(s.Open, func(o OpenSlot) bool { return o.To == s.Groups[g].Primary.ID })
 }
 
-func (s State) leave(leaving []Server) ([]Step, error) {
-	members := refs(leaving)
+func (s State) leave(servers []Server) ([]Step, error) {
+	members := refs(servers)
 	isSeed := func(m Server) bool { return m.Seed }
 	staying := slices.DeleteFunc(s.Members(), func(m Server) bool { return slices.ContainsFunc(members, m.Is) })
-	if slices.ContainsFunc(leaving, isSeed) && !slices.ContainsFunc(staying, isSeed) {
+	if slices.ContainsFunc(servers, isSeed) && !slices.ContainsFunc(staying, isSeed) {
 		return nil, fmt.Errorf("the running processes were started knowing only servers that would leave; "+
 			"restart them first, with %s in grid.addrs unless the grid is local", staying[0])
 	}
-	return []Step{{Action: Forget, Servers: members}, {Action: Retire, Servers: members}}, nil
+	return leaving(members...), nil
+}
+
+func leaving(servers ...Ref) []Step {
+	return []Step{{Action: Forget, Servers: servers}, {Action: Retire, Servers: servers}}
 }
 
 func refs(servers []Server) []Ref {

@@ -21,6 +21,7 @@ var update = flag.Bool("update", false, "rewrite the transcripts with what the p
 //	group SLOTS SERVER...  add a group; a server's agent is its host, if that is one
 //	silent|seed|keys ADDR  mark an agent or a server
 //	file SLOTS             add a file to the backup
+//	key-by-key             the servers lack atomic migration
 //	plan JSON              plan a request
 //	undo N                 roll the last plan back after it has begun N steps
 func TestTranscripts(t *testing.T) {
@@ -81,6 +82,8 @@ func (w *world) do(line string) string {
 		slots, err := ParseSlots(rest)
 		must(w.T, err)
 		w.facts.Files = append(w.facts.Files, File{Name: fmt.Sprintf("%d.rdb", len(w.facts.Files)+1), Slots: slots})
+	case "key-by-key":
+		w.facts.KeyByKey = true
 	case "plan":
 		var request Request
 		must(w.T, json.Unmarshal([]byte(rest), &request))
@@ -164,5 +167,23 @@ func TestRemovingAGroupTakesBackAHalfMovedSlot(t *testing.T) {
 	must(t, err)
 	if first := steps[0]; first.Action != MoveSlots || first.To.ID != "a" || !slices.Equal(first.Slots, []server.Range{{First: 7, Last: 7}}) {
 		t.Fatalf("the plan is %v", steps)
+	}
+}
+
+func TestAFormerTargetIsNotTakenForAThird(t *testing.T) {
+	silent := Server{Problem: "timed out"}
+	for name, c := range map[string]struct {
+		group Group
+		want  bool
+	}{
+		"silent, with slots": {Group{Primary: silent, Slots: []server.Range{{}}}, true},
+		"a silent witness":   {Group{Primary: Server{Ref: Ref{Name: witnessName}, Problem: silent.Problem}}, true},
+		"empty":              {Group{}, true},
+		"empty and silent":   {Group{Primary: silent}, false},
+		"empty, importing":   {Group{Importing: true}, false},
+	} {
+		if got := c.group.CanShut(); got != c.want {
+			t.Errorf("%s: got %t", name, got)
+		}
 	}
 }

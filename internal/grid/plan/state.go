@@ -33,6 +33,8 @@ type Group struct {
 	Primary  Server         `json:"primary"`
 	Replicas []Server       `json:"replicas"`
 	Slots    []server.Range `json:"hash_slots"`
+	// Importing is whether its primary says that it is getting a hash slot key by key.
+	Importing bool `json:"-"`
 }
 
 // A Server is a Valkey or Redis process. The fields from Version on are set only if it answers.
@@ -81,8 +83,11 @@ type OpenSlot struct {
 }
 
 func (r Ref) String() string {
-	if r.Addr != "" {
+	switch {
+	case r.Addr != "":
 		return r.Addr
+	case r.Name == witnessName:
+		return "the witness on " + r.Agent
 	}
 	return fmt.Sprintf("server %s of %s", r.Name, r.Agent)
 }

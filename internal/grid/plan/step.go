@@ -129,8 +129,10 @@ func Undo(begun []Step) ([]Step, error) {
 		case StartRole:
 			steps = append(steps, Step{Action: StopRole, To: step.To, Role: step.Role})
 		case Start, Form, JoinGroup, Follow:
-			if added == nil { // a later step has all the servers of an earlier one
-				added = step.Servers
+			for _, ref := range step.Servers {
+				if !slices.ContainsFunc(added, ref.Is) {
+					added = append(added, ref)
+				}
 			}
 		}
 	}

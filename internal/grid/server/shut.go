@@ -28,7 +28,7 @@ func ShutSaved(ctx context.Context, dir string, auth Auth) error {
 	if err != nil || len(me.Migrating) == 0 {
 		return err
 	}
-	third, found := view.Find(func(n Node) bool { return n.ID != me.ID && len(n.Slots) > 0 && standsAside(ctx, n, auth) })
+	third, found := view.Find(func(n Node) bool { return n.ID != me.ID && n.Is("master") && standsAside(ctx, n, auth) })
 	if !found {
 		return nil
 	}
@@ -52,7 +52,7 @@ func standsAside(ctx context.Context, n Node, auth Auth) bool {
 	defer conn.Close()
 	view, _ := conn.Nodes(ctx) // One that does not answer has no ID.
 	own := view.Myself()
-	return own.ID == n.ID && len(own.Slots) > 0 && len(own.Importing) == 0
+	return own.ID == n.ID && own.Is("master") && len(own.Importing) == 0
 }
 
 // HangUp closes the target's connections that may be those of a MIGRATE which the source has given
