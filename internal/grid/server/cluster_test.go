@@ -2,7 +2,6 @@ package server_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"testing"
 	"time"
@@ -91,18 +90,12 @@ func TestAnEarlierWinnerOutbidsTheDeadPrimary(t *testing.T) {
 
 func TestAReplicaWithItsPrimarysEpochOutbidsIt(t *testing.T) {
 	t.Parallel()
-	// The first has no majority without the primary, and takes over. The other has one.
-	for groups, promote := range map[int]func(*server.Conn, context.Context) error{
-		1: (*server.Conn).Replace,
-		3: func(c *server.Conn, ctx context.Context) error {
-			return errors.Join(c.OutbidPrimary(ctx), c.Run(ctx, "CLUSTER", "FAILOVER", "TAKEOVER"))
-		},
-	} {
-		t.Run(fmt.Sprint(groups, " groups"), func(t *testing.T) {
+	for name, alone := range map[string]bool{"beside another server": false, "alone": true} {
+		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
 			defer cancel()
-			g := stacktest.Grid(t, stack.GridConfig{Groups: groups, Replicas: 2})
+			g := stacktest.Grid(t, stack.GridConfig{Groups: 1, Replicas: 2})
 			primary := g.Servers()[0]
 			replicas, err := g.ReplicasOf(ctx, primary)
 			must(t, err)
@@ -111,7 +104,10 @@ func TestAReplicaWithItsPrimarysEpochOutbidsIt(t *testing.T) {
 			tied, err := primary.Bid(ctx)
 			must(t, err)
 			primary.Kill()
-			must(t, promote(heir.Conn, ctx))
+			if alone {
+				replicas[1].Kill()
+			}
+			must(t, heir.Replace(ctx))
 			view, err := heir.Nodes(ctx)
 			must(t, err)
 			if me := view.Myself(); me.Epoch <= tied || len(me.Slots) == 0 {

@@ -100,12 +100,10 @@ func (c *Conn) remind(ctx context.Context, other *Conn, itsView Nodes) error {
 // others would then ignore its claim, and the old primary could win the slots back.
 func (c *Conn) OutbidPrimary(ctx context.Context) error {
 	view, err := c.Nodes(ctx)
-	old, _ := view.ByID(view.Myself().PrimaryID)
-	if err != nil || len(old.Slots) == 0 {
+	old, follows := view.ByID(view.Myself().PrimaryID)
+	if err != nil || !follows {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, handoverTimeout)
-	defer cancel()
 	outbids := func() error {
 		epoch, err := c.Bid(ctx)
 		if err == nil && epoch <= old.Epoch {
@@ -116,16 +114,24 @@ func (c *Conn) OutbidPrimary(ctx context.Context) error {
 	if outbids() == nil {
 		return nil
 	}
-	if view.hasMajority(old.ID) {
-		voter, _ := view.Find(func(n Node) bool { return n.ID != old.ID && len(n.Slots) > 0 && !n.Failing() })
-		other := NewConn(voter.Addr, c.auth)
-		defer other.Close()
-		err = other.Raise(ctx, c)
-	} else { // An election starts a new epoch, and this one cannot be won.
-		err = c.Run(ctx, "CLUSTER", "FAILOVER", "FORCE")
+	for _, n := range view {
+		if n.ID != old.ID && !n.Is("myself") && c.askToRaise(ctx, n.Addr) == nil && outbids() == nil {
+			return nil
+		}
 	}
-	if err != nil {
+	// An election starts a new epoch too. With no other server in touch, it cannot be won.
+	ctx, cancel := context.WithTimeout(ctx, handoverTimeout)
+	defer cancel()
+	if err := c.Run(ctx, "CLUSTER", "FAILOVER", "FORCE"); err != nil {
 		return err
 	}
 	return Await(ctx, outbids)
+}
+
+func (c *Conn) askToRaise(ctx context.Context, addr string) error {
+	ctx, cancel := context.WithTimeout(ctx, 4*voteTimeout)
+	defer cancel()
+	other := NewConn(addr, c.auth)
+	defer other.Close()
+	return other.Raise(ctx, c)
 }
