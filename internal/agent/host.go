@@ -130,7 +130,7 @@ func (h *Host) watchAll() {
 func (h *Host) watchServer(a assignment, restored bool) {
 	log := h.config.Log.With("server", h.addr(a))
 	s := &gridServer{auth: h.config.Auth, conn: server.NewConn(h.addr(a), h.config.Auth), log: log, restored: restored, config: server.Config{
-		Dir: h.serverDir(a.Name), Host: h.config.IP, Port: a.Port, BusPort: a.BusPort,
+		Dir: h.serverDir(a.Name), Host: h.config.IP, Port: a.Port, BusPort: a.BusPort, Witness: a.Name == server.WitnessName,
 		Password: h.config.Auth.Password, TLS: h.config.TLS, Settings: serverSettings(),
 	}}
 	maps.Copy(s.config.Settings, h.config.Settings)

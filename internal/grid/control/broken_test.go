@@ -2,6 +2,7 @@ package control
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"net"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/sidingdb/siding/internal/agent"
 	"github.com/sidingdb/siding/internal/grid"
 	"github.com/sidingdb/siding/internal/grid/plan"
 	"github.com/sidingdb/siding/internal/grid/server"
@@ -197,32 +199,42 @@ func TestASourceThatDiesInAMigrateBringsNoKeyBack(t *testing.T) {
 	}
 }
 
-func TestTwoGroupsOnAgentsShutSlotsWithAWitness(t *testing.T) {
+func TestTwoGroupsShutSlotsWithAWitnessEvenOnceItsHostIsLost(t *testing.T) {
 	t.Parallel()
 	r := onAgents(t, 1)
 	r.create(2, 0)
 	state := r.shape("512+0 512+0").State
-	move := plan.Request{Kind: plan.Move, Slots: "0", Server: state.Groups[1].Primary.Addr}
-	steps, err := plan.Steps(state, move, plan.Facts{KeyByKey: true})
+	steps, err := plan.Steps(state, plan.Request{Kind: plan.Move, Slots: "0", Server: state.Groups[1].Primary.Addr}, plan.Facts{KeyByKey: true})
 	r.must(err)
-
 	r.stop()
 	c := &crossing{rig: r, step: r.manualRun()}
 	c.step.progress = func(_, _ int64) {}
-	for _, step := range steps[:slices.IndexFunc(steps, func(s plan.Step) bool { return s.Action == plan.MoveSlots })] {
-		r.must(c.step.do(r.ctx, step))
+	take := func(actions ...plan.Action) {
+		for _, step := range steps {
+			if slices.Contains(actions, step.Action) {
+				r.must(c.step.do(r.ctx, step))
+			}
+		}
 	}
+	take(plan.Start, plan.JoinGroup)
 	c.state, err = c.step.observe(r.ctx)
 	r.must(err)
 	key := "{" + grid.Tag(0) + "}"
 	_, err = r.client().Command(r.ctx, 0, "SET", key, "")
 	r.must(err)
+
 	c.begin(func(p passage) {
 		c.breakOff(p, key, arrivalOfTheKey, func() {})
-		c.staysDeleted(p, key, r.startController)
+		_, err := c.step.order(r.ctx, "a", agent.Order{Verb: agent.RemoveServer, Name: server.WitnessName})
+		r.must(err)
+		c.step.Agents = nil
+		c.staysDeleted(p, key, func() {
+			lost, err := c.step.observe(r.ctx)
+			r.must(errors.Join(err, c.step.mendAll(r.ctx, lost, lost.Open)))
+		})
 	})
-
-	r.operate(move)
+	take(plan.MoveSlots, plan.Forget)
+	r.startController()
 	r.shape("513+0 511+0")
 	c.has(key, "")
 }

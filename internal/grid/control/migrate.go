@@ -86,6 +86,9 @@ func (r *run) moveSome(ctx context.Context, state plan.State, slots []int, from,
 	} else if atomic {
 		return r.moveAtomically(ctx, state, slots, from, to)
 	}
+	if err := state.AwaitedAgent(); err != nil && len(state.Thirds(from, to)) == 0 {
+		return err
+	}
 	for batch := range slices.Chunk(slots[:min(len(slots), roundSlots)], server.SlotWidth) {
 		if err := r.awaitReplicated(ctx, target); err != nil {
 			return err

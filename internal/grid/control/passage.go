@@ -22,17 +22,7 @@ type passage struct {
 func (r *run) passage(state plan.State, slots []int, from, to int) passage {
 	source, target := state.Groups[from], state.Groups[to]
 	move := server.Move{Slots: slots, From: r.conn(source.Primary.Addr), To: r.conn(target.Primary.Addr)}
-	return passage{move, source, target, othersThan(state, from, to)}
-}
-
-// othersThan lists the groups with which a slot between two can be shut.
-func othersThan(state plan.State, from, to int) (others []plan.Group) {
-	for g, group := range state.Groups {
-		if g != from && g != to && group.CanShut() {
-			others = append(others, group)
-		}
-	}
-	return others
+	return passage{move, source, target, state.Thirds(from, to)}
 }
 
 // third returns the ID of a primary to shut slots with, or "" if the grid has none.
@@ -50,7 +40,7 @@ func among(groups []plan.Group, id string) bool {
 
 func isShut(state plan.State, open plan.OpenSlot) bool {
 	_, to := state.Find(plan.Ref{ID: open.To})
-	return among(othersThan(state, state.Owners()[open.Slot], to), open.Via)
+	return among(state.Thirds(state.Owners()[open.Slot], to), open.Via)
 }
 
 func (p passage) cargo() (c cargo) {

@@ -174,16 +174,15 @@ func TestAFormerTargetIsNotTakenForAThird(t *testing.T) {
 	silent := Server{Problem: "timed out"}
 	for name, c := range map[string]struct {
 		group Group
-		want  bool
+		want  int
 	}{
-		"silent, with slots": {Group{Primary: silent, Slots: []server.Range{{}}}, true},
-		"a silent witness":   {Group{Primary: Server{Ref: Ref{Name: witnessName}, Problem: silent.Problem}}, true},
-		"empty":              {Group{}, true},
-		"empty and silent":   {Group{Primary: silent}, false},
-		"empty, importing":   {Group{Importing: true}, false},
+		"silent, with slots": {Group{Primary: silent, Slots: []server.Range{{}}}, 1},
+		"empty":              {Group{}, 1},
+		"empty and silent":   {Group{Primary: silent}, 0},
+		"empty, importing":   {Group{Importing: true}, 0},
 	} {
-		if got := c.group.CanShut(); got != c.want {
-			t.Errorf("%s: got %t", name, got)
+		if got := (State{Groups: []Group{{}, {}, c.group}}).Thirds(0, 1); len(got) != c.want {
+			t.Errorf("%s: got %v", name, got)
 		}
 	}
 }

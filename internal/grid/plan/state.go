@@ -86,7 +86,7 @@ func (r Ref) String() string {
 	switch {
 	case r.Addr != "":
 		return r.Addr
-	case r.Name == witnessName:
+	case r.isWitness():
 		return "the witness on " + r.Agent
 	}
 	return fmt.Sprintf("server %s of %s", r.Name, r.Agent)
@@ -101,10 +101,12 @@ func (r Ref) Host() string {
 	return host
 }
 
-// Is reports whether two references mean the same server.
+// Is reports whether two references mean the same server. A grid has one witness, whose name is not
+// known while its agent is silent.
 func (r Ref) Is(other Ref) bool {
 	return r.ID != "" && r.ID == other.ID || r.Addr != "" && r.Addr == other.Addr ||
-		r.Name != "" && r.Name == other.Name && r.Agent == other.Agent
+		r.Name != "" && r.Name == other.Name && r.Agent == other.Agent ||
+		r.isWitness() && other.isWitness() && (r.ID == "" || other.ID == "")
 }
 
 // Members lists the primary and then the replicas.
@@ -182,7 +184,7 @@ func (s State) Problems() []string {
 func (s State) Movable() error {
 	for _, g := range s.Groups {
 		for i, member := range g.Members() {
-			if member.Replaced || i == 0 && member.Problem != "" && len(g.Slots) == 0 {
+			if member.Replaced || i == 0 && member.Problem != "" && len(g.Slots) == 0 && !g.isWitness() {
 				return fmt.Errorf("no slot can move until %s is back in touch with the cluster; if it is gone for good, "+
 					"drop any unfinished operation with `siding grid cancel --force`, and remove it", member)
 			}

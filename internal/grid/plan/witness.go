@@ -3,18 +3,39 @@ package plan
 import (
 	"fmt"
 	"slices"
+
+	"github.com/sidingdb/siding/internal/grid/server"
 )
 
-// A witness is an empty primary that a grid of two groups has while slots move key by key, since it
-// takes a third to shut one. It is known by the name under which its agent runs it.
-const witnessName = "witness"
+func (r Ref) isWitness() bool { return r.Name == server.WitnessName || server.IsWitness(r.ID) }
 
-func (g Group) isWitness() bool { return g.Primary.Name == witnessName && len(g.Slots) == 0 }
+func (g Group) isWitness() bool { return g.Primary.isWitness() && len(g.Slots) == 0 }
 
-// CanShut reports whether a slot on its way between two other groups can be shut with this one. An
-// empty group that is silent or importing may instead be the slot's former target.
-func (g Group) CanShut() bool {
-	return len(g.Slots) > 0 || g.isWitness() || g.Primary.Problem == "" && !g.Importing
+// Thirds lists the groups with which a slot on its way between two can be shut, the best first. An
+// ordinary empty group counts only while it is seen not to be a former target of the slot.
+func (s State) Thirds(from, to int) []Group {
+	var lasting, empty []Group
+	for i, g := range s.Groups {
+		switch {
+		case i == from || i == to:
+		case len(g.Slots) > 0 || g.isWitness():
+			lasting = append(lasting, g)
+		case g.Primary.Problem == "" && !g.Importing:
+			empty = append(empty, g)
+		}
+	}
+	return append(lasting, empty...)
+}
+
+// AwaitedAgent is the reason not to move slots key by key without a third group yet, or nil. With its
+// agents, a grid has a witness or moves them atomically.
+func (s State) AwaitedAgent() error {
+	for _, h := range s.Hosts {
+		if h.Problem != "" {
+			return fmt.Errorf("the agent %s does not answer (%s), and two groups need it to move slots safely", h.Agent, h.Problem)
+		}
+	}
+	return nil
 }
 
 // witnessed plans a request as if there were no witness, and has one for the time of its moves. That
@@ -41,16 +62,22 @@ func (s State) witnessed(r Request, facts Facts) ([]Step, error) {
 	if left >= 0 {
 		return slices.Insert(steps, end, leaving(s.Groups[left].Primary.Ref)...), nil
 	}
-	groups := len(s.Groups)
-	if r.Kind == AddGroup {
-		groups++
+	if !facts.KeyByKey || !slices.ContainsFunc(steps[first:end], s.lacksThird) {
+		return steps, nil
 	}
 	witness, found := s.placeWitness(steps[first])
-	if groups > 2 || !facts.KeyByKey || !found {
-		return steps, nil
+	if !found {
+		return steps, s.AwaitedAgent()
 	}
 	joining := []Step{{Action: Start, Servers: []Ref{witness}}, {Action: JoinGroup, Servers: []Ref{witness}}}
 	return slices.Concat(steps[:first], joining, steps[first:end], leaving(witness), steps[end:]), nil
+}
+
+// lacksThird reports whether only the ends of a move have slots.
+func (s State) lacksThird(move Step) bool {
+	return !slices.ContainsFunc(s.Groups, func(g Group) bool {
+		return len(g.Slots) > 0 && !g.Primary.Is(move.From) && !g.Primary.Is(move.To)
+	})
 }
 
 // placeWitness takes an agent that runs some of the grid, and so has its program, and if possible
@@ -64,5 +91,5 @@ func (s State) placeWitness(move Step) (witness Ref, found bool) {
 	}
 	ends := []Ref{move.From, move.To}
 	best := slices.MinFunc(beside, func(a, b Ref) int { return countOn(a.Agent, ends) - countOn(b.Agent, ends) })
-	return Ref{Agent: best.Agent, Name: witnessName}, true
+	return Ref{Agent: best.Agent, Name: server.WitnessName}, true
 }

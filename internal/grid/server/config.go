@@ -27,6 +27,7 @@ type Config struct {
 	BusPort  int // the cluster bus; 0 makes a standalone server
 	Password string
 	TLS      *TLSFiles // when set, clients, replication and the bus all use TLS
+	Witness  bool      // see WitnessName
 	// Settings add to or replace the defaults. A value is written as it is, so it may hold
 	// several arguments.
 	Settings map[string]string
@@ -45,6 +46,11 @@ func (c Config) Write() (string, error) {
 	}
 	if err := os.MkdirAll(c.Dir, 0o700); err != nil {
 		return "", fmt.Errorf("configure server: %w", err)
+	}
+	if c.Witness {
+		if err := markWitness(c.Dir); err != nil {
+			return "", fmt.Errorf("configure server: %w", err)
+		}
 	}
 	path := filepath.Join(c.Dir, ConfigFile)
 	if err := os.WriteFile(path, []byte(text.String()), 0o600); err != nil {
