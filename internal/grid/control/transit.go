@@ -23,6 +23,8 @@ const guardInterval = time.Second
 type transit struct {
 	// Held lists the replicas that may have been given noFailover, and did not have it before.
 	Held []plan.Ref `json:"held"`
+	// Lineups are the groups at both ends, until each is seen together with nothing on its way.
+	Lineups []lineup `json:"lineups,omitempty"`
 	cargo
 }
 
@@ -78,7 +80,11 @@ func (r *run) inTransit(ctx context.Context, state plan.State, groups []int, loa
 	if err != nil {
 		return err
 	}
-	t = transit{Held: union(t.Held, holding), cargo: load}
+	if load.Job != nil { // Its source's replicas are not held.
+		_, from := state.Find(load.Job.From)
+		groups = append(slices.Clone(groups), from)
+	}
+	t = transit{Held: union(t.Held, holding), Lineups: withLineups(t.Lineups, state, groups), cargo: load}
 	if version, err = coord.Write(ctx, r.guard.session, r.guard.key, t, version); err != nil {
 		return err
 	}
@@ -88,25 +94,25 @@ func (r *run) inTransit(ctx context.Context, state plan.State, groups []int, loa
 	if err := move(); err != nil {
 		return err
 	}
-	return r.release(ctx, state, t, version)
+	return r.release(ctx, state, t, t.Lineups, version)
 }
 
 func union(old, added []plan.Ref) []plan.Ref {
 	return append(slices.DeleteFunc(old, func(ref plan.Ref) bool { return slices.ContainsFunc(added, ref.Is) }), added...)
 }
 
-// release lets the held replicas go. One that does not answer stays on record.
-func (r *run) release(ctx context.Context, state plan.State, t transit, version int64) error {
+// release lets the held replicas go. One that does not answer stays on record, as do the unsettled lineups.
+func (r *run) release(ctx context.Context, state plan.State, t transit, unsettled []lineup, version int64) error {
 	held, err := r.letGo(ctx, state, t.Held)
 	switch {
 	case err != nil:
 		return err
-	case len(held) == 0:
+	case len(held) == 0 && len(unsettled) == 0:
 		return r.guard.session.Delete(ctx, r.guard.key)
-	case t.Job == nil && len(t.Slots) == 0 && len(held) == len(t.Held):
+	case t.Job == nil && len(t.Slots) == 0 && len(held) == len(t.Held) && len(unsettled) == len(t.Lineups):
 		return nil
 	}
-	_, err = coord.Write(ctx, r.guard.session, r.guard.key, transit{Held: held}, version)
+	_, err = coord.Write(ctx, r.guard.session, r.guard.key, transit{Held: held, Lineups: unsettled}, version)
 	return err
 }
 
@@ -177,7 +183,7 @@ func (g *guard) watch(ctx context.Context, target Grid, log *slog.Logger) error 
 }
 
 // tend replaces the failed primaries of held replicas, and lets those go once nothing is in transit.
-// It also opens the slots that were left shut.
+// It also opens the slots that were left shut, and brings former primaries back to their groups.
 func (r *run) tend(ctx context.Context, log *slog.Logger) error {
 	ctx, cancel := context.WithTimeout(ctx, agreeTimeout)
 	defer cancel()
@@ -194,6 +200,7 @@ func (r *run) tend(ctx context.Context, log *slog.Logger) error {
 		return err
 	}
 	state = t.withLostSlots(state)
+	unsettled, err := r.regroup(ctx, state, t.Lineups, log)
 	stranded := false
 	for g, group := range state.Groups {
 		// One that is cut off from the cluster may still answer the controller.
@@ -209,10 +216,14 @@ func (r *run) tend(ctx context.Context, log *slog.Logger) error {
 		return err
 	}
 	if len(state.Open) > 0 {
-		return r.mendAll(ctx, state, slices.DeleteFunc(slices.Clone(state.Open), func(open plan.OpenSlot) bool { return !isShut(state, open) }))
+		shut := slices.DeleteFunc(slices.Clone(state.Open), func(open plan.OpenSlot) bool { return !isShut(state, open) })
+		return errors.Join(err, r.mendAll(ctx, state, shut))
 	}
-	if err := r.awaitArrival(ctx, state, t.Job); err != nil {
-		return err
+	if failure := r.awaitArrival(ctx, state, t.Job); failure != nil {
+		return errors.Join(err, failure)
 	}
-	return r.release(ctx, state, t, version)
+	if t.Job != nil { // The job may have ended since the look.
+		unsettled = t.Lineups
+	}
+	return errors.Join(err, r.release(ctx, state, t, unsettled, version))
 }

@@ -130,12 +130,7 @@ func (c *crossing) begin(then func(passage)) {
 	}
 }
 
-// finish has the controller complete the move, and checks that nothing is left of the transit.
-func (c *crossing) finish(target *stack.Server) {
-	c.operate(plan.Request{Kind: plan.Move, Slots: "0", Server: target.Addr})
-	if left, err := target.Int(c.ctx, "TTL", c.keys[0]); left <= 0 {
-		c.Errorf("the key's time to live is %d: %v", left, err)
-	}
+func (c *crossing) awaitNoTransit() {
 	c.must(server.Await(c.ctx, func() error {
 		return c.withCoordinator(c.ctx, func(ctx context.Context, s coord.Session) error {
 			if t, version, err := coord.Read[transit](ctx, s, c.key(transitKey)); err != nil || version != 0 {
@@ -144,6 +139,15 @@ func (c *crossing) finish(target *stack.Server) {
 			return nil
 		})
 	}))
+}
+
+// finish has the controller complete the move, and checks that nothing is left of the transit.
+func (c *crossing) finish(target *stack.Server) {
+	c.operate(plan.Request{Kind: plan.Move, Slots: "0", Server: target.Addr})
+	if left, err := target.Int(c.ctx, "TTL", c.keys[0]); left <= 0 {
+		c.Errorf("the key's time to live is %d: %v", left, err)
+	}
+	c.awaitNoTransit()
 	for _, group := range c.state.Groups {
 		if setting, err := c.server(group.Replicas[0]).Strings(c.ctx, "CONFIG", "GET", noFailover); !slices.Contains(setting, "no") {
 			c.Errorf("%s is still held: %v, %v", group.Replicas[0], setting, err)
