@@ -40,6 +40,9 @@ func (r *run) move(ctx context.Context, step plan.Step) error {
 		if err := state.Movable(); err != nil {
 			return errors.Join(err, r.reopen(ctx, state))
 		}
+		if err := r.regrouped(ctx, state); err != nil {
+			return err
+		}
 		if len(state.Open) > 0 {
 			if err := r.finishOpen(ctx, state); err != nil {
 				return err

@@ -207,6 +207,7 @@ func (s *survey) arrange(nodes server.Nodes) plan.State {
 		}
 		group := plan.Group{Primary: s.describe(node), Replicas: []plan.Server{}, Slots: server.Where(func(slot int) bool { return owners[slot] == &nodes[i] })}
 		group.Importing = len(node.Importing) > 0
+		group.Overclaims = server.Count(node.Slots) > server.Count(group.Slots)
 		for _, replica := range nodes.ReplicasOf(node.ID) {
 			if node.PrimaryID == "" {
 				described := s.describe(replica)

@@ -3,76 +3,93 @@ package control
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"slices"
 
+	"github.com/sidingdb/siding/internal/coord"
 	"github.com/sidingdb/siding/internal/grid/plan"
 	"github.com/sidingdb/siding/internal/grid/server"
 )
 
-// A lineup lists the IDs of a group's servers as a transit found them. A former primary follows its
-// successor only if it loses its last slot to it. One that missed a hand-over may hear of that last,
-// and then stays an empty primary or follows the slots, which leaves its group a replica short.
-type lineup []string
+// A lineup is a group as a transit found it, by IDs. A former primary follows its successor only if
+// it loses its last slot to it. One that missed a hand-over may hear of that last, and then stays an
+// empty primary or follows the slots, which leaves its group a replica short.
+type lineup struct {
+	Primary  string   `json:"primary"`
+	Replicas []string `json:"replicas"`
+}
 
 // withLineups adds the groups that have replicas to those on record.
 func withLineups(recorded []lineup, state plan.State, groups []int) []lineup {
 	for _, g := range groups {
-		var ids lineup
-		for _, member := range state.Groups[g].Members() {
-			ids = append(ids, member.ID)
+		l := lineup{Primary: state.Groups[g].Primary.ID}
+		for _, replica := range state.Groups[g].Replicas {
+			l.Replicas = append(l.Replicas, replica.ID)
 		}
-		primary := state.Groups[g].Primary.ID
-		if i := slices.IndexFunc(recorded, func(l lineup) bool { return slices.Contains(l, primary) }); i >= 0 {
-			ids = append(ids, recorded[i]...) // One of them may have yet to rejoin.
-			recorded = slices.Delete(recorded, i, i+1)
-		}
-		if ids = slices.Compact(slices.Sorted(slices.Values(ids))); len(ids) > 1 {
-			recorded = append(recorded, ids)
+		if len(l.Replicas) > 0 {
+			recorded = append(slices.DeleteFunc(recorded, func(old lineup) bool { return old.Primary == l.Primary }), l)
 		}
 	}
 	return recorded
 }
 
-// regroup has the servers that are parted from their groups follow them again. It returns the
-// lineups that need another look.
-func (r *run) regroup(ctx context.Context, state plan.State, lineups []lineup, log *slog.Logger) (unsettled []lineup, err error) {
+// compare returns the successor of the lineup's primary, and the servers that should follow it but
+// do not. The lineup is settled if there are none, and none can come of what the primary has yet to hear.
+func (l lineup) compare(state plan.State) (heir plan.Server, parted []plan.Server, settled bool) {
+	former, g := state.Find(plan.Ref{ID: l.Primary})
+	if g < 0 {
+		return heir, nil, true
+	}
+	group := state.Groups[g]
+	leads := group.Primary.ID == former.ID
+	home := slices.IndexFunc(state.Groups, func(g plan.Group) bool { return len(g.Slots) > 0 && slices.Contains(l.Replicas, g.Primary.ID) })
+	switch {
+	case former.Replaced || leads && (former.Problem != "" || group.Overclaims):
+		return heir, nil, false
+	case home < 0 || home == g || leads && (len(group.Slots) > 0 || group.Importing):
+		return heir, nil, true
+	case leads:
+		parted = slices.Clone(group.Replicas)
+	}
+	return state.Groups[home].Primary, slices.DeleteFunc(append(parted, former), func(s plan.Server) bool { return s.Problem != "" }), false
+}
+
+// regroup has the servers that are parted from their groups follow them again, and reports whether any did.
+func (r *run) regroup(ctx context.Context, state plan.State, lineups []lineup, log *slog.Logger) (changed bool, err error) {
 	for _, l := range lineups {
-		home, parted, doubtful := l.compare(state)
-		if doubtful || len(parted) > 0 {
-			unsettled = append(unsettled, l)
+		heir, parted, _ := l.compare(state)
+		if heir.Problem != "" {
+			continue
 		}
 		for _, s := range parted {
-			if home.Problem != "" || s.Problem != "" {
-				continue
-			}
 			// A primary refuses this while it has a slot or a key.
-			if failure := server.Replicate(ctx, r.conn(s.Addr), r.conn(home.Addr)); failure != nil {
+			if failure := server.Replicate(ctx, r.conn(s.Addr), r.conn(heir.Addr)); failure != nil {
 				err = errors.Join(err, failure)
 				continue
 			}
-			log.Warn("a server that missed a hand-over of slots has been made a replica in its group again", "server", s.Addr, "primary", home.Addr)
+			changed = true
+			log.Warn("a server that missed a hand-over of slots has been made a replica in its group again", "server", s.Addr, "primary", heir.Addr)
 		}
 	}
-	return unsettled, err
+	return changed, err
 }
 
-// compare returns the lineup's present primary and the servers that should follow it but do not.
-// It is doubtful while a primary or former primary has yet to say what becomes of it.
-func (l lineup) compare(state plan.State) (primary plan.Server, parted []plan.Server, doubtful bool) {
-	home := slices.IndexFunc(state.Groups, func(g plan.Group) bool { return len(g.Slots) > 0 && slices.Contains(l, g.Primary.ID) })
-	for g, group := range state.Groups {
-		for i, member := range group.Members() {
-			switch {
-			case !slices.Contains(l, member.ID):
-			case member.Replaced || i == 0 && member.Problem != "":
-				doubtful = true
-			case home < 0 || g == home:
-			case slices.Contains(l, group.Primary.ID) && (len(group.Slots) > 0 || group.Importing): // It has been given slots since.
-			default:
-				primary, parted = state.Groups[home].Primary, append(parted, member)
-			}
+// unsettled lists the lineups that need another look.
+func unsettled(lineups []lineup, state plan.State) []lineup {
+	return slices.DeleteFunc(slices.Clone(lineups), func(l lineup) bool {
+		_, _, settled := l.compare(state)
+		return settled
+	})
+}
+
+// regrouped fails while a server is parted from its group, which a move might give a part to play.
+func (r *run) regrouped(ctx context.Context, state plan.State) error {
+	t, _, err := coord.Read[transit](ctx, r.guard.session, r.guard.key)
+	for _, l := range t.Lineups {
+		if heir, parted, _ := l.compare(state); len(parted) > 0 {
+			return fmt.Errorf("no slot can move until %s has rejoined the group of %s, or is removed", parted[0], heir)
 		}
 	}
-	return primary, parted, doubtful
+	return err
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/sidingdb/siding/internal/grid/plan"
@@ -11,17 +12,21 @@ import (
 	"github.com/sidingdb/siding/internal/stack"
 )
 
-// reviveBeside restarts a former primary, and lets it hear of nobody but its heir until it has given up its slots.
+// reviveBeside restarts a former primary, and lets it hear of nobody but its heir until it has given up the heir's slots.
 func (c *crossing) reviveBeside(old, heir *stack.Server) {
 	for _, s := range slices.DeleteFunc(c.grid.Servers(), func(s *stack.Server) bool { return s == old || s == heir }) {
 		s.Freeze()
 		defer s.Thaw()
 	}
 	c.must(old.Restart(c.ctx))
+	c.awaitLoss(old, server.SlotWidth)
+}
+
+func (c *crossing) awaitLoss(s *stack.Server, slot int) {
 	c.must(server.Await(c.ctx, func() error {
-		view, err := old.Nodes(c.ctx)
-		if err == nil && len(view.Myself().Slots) > 0 {
-			return errors.New("it still has slots")
+		view, err := s.Nodes(c.ctx)
+		if err == nil && view.Myself().Owns(slot) {
+			return errors.New("it still has the slot")
 		}
 		return err
 	}))
@@ -36,8 +41,12 @@ func (c *crossing) rejoins(heir *stack.Server) {
 	c.must(c.step.tend(c.ctx, c.log))
 
 	c.reviveBeside(c.server(source), heir)
+	c.awaitLoss(c.server(source), 0)
 	if err := c.server(source).IsPrimary(c.ctx); err != nil {
 		c.Fatalf("it has rejoined unaided: %v", err)
+	}
+	if err := c.step.move(c.ctx, plan.Step{To: c.state.Groups[1].Primary.Ref, Slots: slotZero}); err == nil || !strings.Contains(err.Error(), "has rejoined") {
+		c.Fatalf("a move does not wait for it: %v", err)
 	}
 	c.startController()
 	c.must(server.Await(c.ctx, func() error {
@@ -94,27 +103,45 @@ func TestWhoIsPartedFromALineup(t *testing.T) {
 		return plan.Group{Primary: up(id), Replicas: replicas, Slots: slotZero}
 	}
 	for name, c := range map[string]struct {
-		groups           []plan.Group
-		parted, doubtful bool
+		groups  []plan.Group
+		parted  []plan.Server
+		settled bool
 	}{
-		"its heir's replica":        {groups: []plan.Group{owner("heir", up("old"))}},
-		"a silent replica":          {groups: []plan.Group{owner("heir", silent)}},
-		"removed":                   {groups: []plan.Group{owner("heir")}},
-		"given slots":               {groups: []plan.Group{owner("heir"), owner("old")}},
-		"being given a slot":        {groups: []plan.Group{owner("heir"), {Primary: up("old"), Importing: true}}},
-		"in a drained group":        {groups: []plan.Group{owner("other"), {Primary: up("heir"), Replicas: []plan.Server{up("old")}}}},
-		"an empty primary":          {groups: []plan.Group{owner("heir"), {Primary: up("old")}}, parted: true},
-		"following the slots":       {groups: []plan.Group{owner("other", up("old")), owner("heir")}, parted: true},
-		"a silent primary":          {groups: []plan.Group{owner("heir"), {Primary: silent}}, doubtful: true},
-		"yet to hear of any change": {groups: []plan.Group{owner("other", replaced), owner("heir")}, doubtful: true},
+		"still the primary":         {groups: []plan.Group{owner("old", up("heir"))}, settled: true},
+		"its heir's replica":        {groups: []plan.Group{owner("heir", up("old"))}, settled: true},
+		"its heir's silent replica": {groups: []plan.Group{owner("heir", silent)}, settled: true},
+		"removed":                   {groups: []plan.Group{owner("heir")}, settled: true},
+		"given slots":               {groups: []plan.Group{owner("heir"), owner("old")}, settled: true},
+		"being given a slot":        {groups: []plan.Group{owner("heir"), {Primary: up("old"), Importing: true}}, settled: true},
+		"drained":                   {groups: []plan.Group{owner("other"), {Primary: up("old"), Replicas: []plan.Server{up("heir")}}}, settled: true},
+		"a replica has migrated":    {groups: []plan.Group{owner("old", up("heir")), owner("other", up("spare"))}, settled: true},
+		"an empty primary":          {groups: []plan.Group{owner("heir"), {Primary: up("old")}}, parted: []plan.Server{up("old")}},
+		"with a follower":           {groups: []plan.Group{owner("heir"), {Primary: up("old"), Replicas: []plan.Server{up("spare")}}}, parted: []plan.Server{up("spare"), up("old")}},
+		"following the slots":       {groups: []plan.Group{owner("other", up("old"), up("theirs")), owner("heir")}, parted: []plan.Server{up("old")}},
+		"silent in another group":   {groups: []plan.Group{owner("other", silent), owner("heir")}},
+		"a silent primary":          {groups: []plan.Group{owner("heir"), {Primary: silent}}},
+		"yet to hear of anything":   {groups: []plan.Group{owner("other", replaced), owner("heir")}},
+		"yet to be replaced":        {groups: []plan.Group{{Primary: up("old"), Replicas: []plan.Server{up("heir")}, Slots: slotZero, Overclaims: true}}},
 	} {
-		primary, parted, doubtful := lineup{"heir", "old"}.compare(plan.State{Groups: c.groups})
-		var want []plan.Server
-		if c.parted {
-			want = append(want, up("old"))
+		heir, parted, settled := lineup{Primary: "old", Replicas: []string{"heir", "spare"}}.compare(plan.State{Groups: c.groups})
+		if !slices.Equal(parted, c.parted) || len(parted) > 0 && heir.ID != "heir" || settled != c.settled {
+			t.Errorf("%s: %v should follow %v; settled: %t", name, parted, heir, settled)
 		}
-		if !slices.Equal(parted, want) || c.parted && primary.ID != "heir" || doubtful != c.doubtful {
-			t.Errorf("%s: %v should follow %v; doubtful: %t", name, parted, primary, doubtful)
-		}
+	}
+}
+
+func TestAPrimaryThatLostItsKeysWithItsSlotsCopiesThemAgain(t *testing.T) {
+	t.Parallel()
+	c := newCrossingAmong(t, 2)
+	old, heir := c.server(c.state.Groups[0].Primary), c.server(c.state.Groups[0].Replicas[0])
+	c.must(old.Run(c.ctx, "CONFIG", "SET", "repl-ping-replica-period", "3600", "cluster-allow-replica-migration", "no"))
+	c.must(heir.OutbidPrimary(c.ctx))
+	// With one slot more, the heir is not taken for a successor.
+	c.must(heir.Transact(c.ctx, [][]string{{"CLUSTER", "DELSLOTS", "16383"}, {"CLUSTER", "ADDSLOTS", "16383"}, {"CLUSTER", "FAILOVER", "TAKEOVER"}}))
+	c.awaitLoss(old, 0)
+	c.must(server.Await(c.ctx, func() error { return server.Replicate(c.ctx, old.Conn, heir.Conn) }))
+	c.must(awaitServing(c.ctx, []*server.Conn{old.Conn}))
+	if keys, err := old.Int(c.ctx, "DBSIZE"); keys != int64(len(c.keys)) {
+		t.Errorf("it has %d of %d keys: %v", keys, len(c.keys), err)
 	}
 }

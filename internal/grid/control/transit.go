@@ -101,18 +101,18 @@ func union(old, added []plan.Ref) []plan.Ref {
 	return append(slices.DeleteFunc(old, func(ref plan.Ref) bool { return slices.ContainsFunc(added, ref.Is) }), added...)
 }
 
-// release lets the held replicas go. One that does not answer stays on record, as do the unsettled lineups.
-func (r *run) release(ctx context.Context, state plan.State, t transit, unsettled []lineup, version int64) error {
+// release lets the held replicas go. One that does not answer stays on record, as do the lineups given.
+func (r *run) release(ctx context.Context, state plan.State, t transit, lineups []lineup, version int64) error {
 	held, err := r.letGo(ctx, state, t.Held)
 	switch {
 	case err != nil:
 		return err
-	case len(held) == 0 && len(unsettled) == 0:
+	case len(held) == 0 && len(lineups) == 0:
 		return r.guard.session.Delete(ctx, r.guard.key)
-	case t.Job == nil && len(t.Slots) == 0 && len(held) == len(t.Held) && len(unsettled) == len(t.Lineups):
+	case t.Job == nil && len(t.Slots) == 0 && len(held) == len(t.Held) && len(lineups) == len(t.Lineups):
 		return nil
 	}
-	_, err = coord.Write(ctx, r.guard.session, r.guard.key, transit{Held: held, Lineups: unsettled}, version)
+	_, err = coord.Write(ctx, r.guard.session, r.guard.key, transit{Held: held, Lineups: lineups}, version)
 	return err
 }
 
@@ -200,7 +200,10 @@ func (r *run) tend(ctx context.Context, log *slog.Logger) error {
 		return err
 	}
 	state = t.withLostSlots(state)
-	unsettled, err := r.regroup(ctx, state, t.Lineups, log)
+	changed, err := r.regroup(ctx, state, t.Lineups, log)
+	if changed { // The look is out of date.
+		return err
+	}
 	stranded := false
 	for g, group := range state.Groups {
 		// One that is cut off from the cluster may still answer the controller.
@@ -222,8 +225,9 @@ func (r *run) tend(ctx context.Context, log *slog.Logger) error {
 	if failure := r.awaitArrival(ctx, state, t.Job); failure != nil {
 		return errors.Join(err, failure)
 	}
-	if t.Job != nil { // The job may have ended since the look.
-		unsettled = t.Lineups
+	lineups := t.Lineups
+	if t.Job == nil { // A job may have ended since the look.
+		lineups = unsettled(lineups, state)
 	}
-	return errors.Join(err, r.release(ctx, state, t, unsettled, version))
+	return errors.Join(err, r.release(ctx, state, t, lineups, version))
 }

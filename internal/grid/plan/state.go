@@ -35,6 +35,8 @@ type Group struct {
 	Slots    []server.Range `json:"hash_slots"`
 	// Importing is whether its primary says that it is getting a hash slot key by key.
 	Importing bool `json:"-"`
+	// Overclaims is whether its primary has yet to hear that some of its hash slots have gone to another.
+	Overclaims bool `json:"-"`
 }
 
 // A Server is a Valkey or Redis process. The fields from Version on are set only if it answers.

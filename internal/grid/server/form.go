@@ -83,7 +83,29 @@ func Replicate(ctx context.Context, replica, primary *Conn) error {
 	if err != nil || nodes.Myself().PrimaryID == id {
 		return err
 	}
+	if err := replica.diverge(ctx); err != nil {
+		return err
+	}
 	return replica.Run(ctx, "CLUSTER", "REPLICATE", id)
+}
+
+// diverge takes a former primary past the point where its successor took over, so that it gets a full
+// copy. Redis 7.0 drops the keys of lost slots without a trace in the replication stream, and would
+// carry on from there as a replica without them.
+func (c *Conn) diverge(ctx context.Context) error {
+	before, err := c.Fields(ctx, "INFO", "replication")
+	if err != nil || before["role"] != "master" || before["repl_backlog_active"] != "1" {
+		return err
+	}
+	// A WAIT that cannot be met asks the replicas for their offsets, through the stream.
+	if err := c.Run(ctx, "WAIT", strconv.FormatInt(before.Int("connected_slaves")+1, 10), "1"); err != nil {
+		return err
+	}
+	after, err := c.Fields(ctx, "INFO", "replication")
+	if err == nil && after["master_repl_offset"] == before["master_repl_offset"] {
+		return fmt.Errorf("the writes of %s are paused", c.Addr)
+	}
+	return err
 }
 
 // Introduce waits until every server knows what each of the others says about itself: its role
