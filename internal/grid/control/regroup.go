@@ -47,7 +47,7 @@ func (l lineup) compare(state plan.State) (heir plan.Server, parted []plan.Serve
 	switch {
 	case former.Replaced || leads && (former.Problem != "" || group.Overclaims):
 		return heir, nil, false
-	case home < 0 || home == g || leads && (len(group.Slots) > 0 || group.Importing):
+	case home < 0 || home == g || leads && len(group.Slots) > 0:
 		return heir, nil, true
 	case leads:
 		parted = slices.Clone(group.Replicas)
@@ -55,11 +55,19 @@ func (l lineup) compare(state plan.State) (heir plan.Server, parted []plan.Serve
 	return state.Groups[home].Primary, slices.DeleteFunc(append(parted, former), func(s plan.Server) bool { return s.Problem != "" }), false
 }
 
+// mayLeave reports whether the lineup's primary can go from the group that it is in now. As a replica it
+// may have the last copy of that group's keys. And until it has copied them, Redis 7.0 keeps its old
+// place in the replication stream, from which it would carry on without the keys that it has dropped.
+func (l lineup) mayLeave(state plan.State) bool {
+	former, g := state.Find(plan.Ref{ID: l.Primary})
+	return g >= 0 && state.Groups[g].Primary.Problem == "" && (state.Groups[g].Primary.ID == former.ID || former.Linked)
+}
+
 // regroup has the servers that are parted from their groups follow them again, and reports whether any did.
 func (r *run) regroup(ctx context.Context, state plan.State, lineups []lineup, log *slog.Logger) (changed bool, err error) {
 	for _, l := range lineups {
 		heir, parted, _ := l.compare(state)
-		if heir.Problem != "" {
+		if heir.Problem != "" || !l.mayLeave(state) {
 			continue
 		}
 		for _, s := range parted {
@@ -87,9 +95,21 @@ func unsettled(lineups []lineup, state plan.State) []lineup {
 func (r *run) regrouped(ctx context.Context, state plan.State) error {
 	t, _, err := coord.Read[transit](ctx, r.guard.session, r.guard.key)
 	for _, l := range t.Lineups {
-		if heir, parted, _ := l.compare(state); len(parted) > 0 {
-			return fmt.Errorf("no slot can move until %s has rejoined the group of %s, or is removed", parted[0], heir)
-		}
+		err = errors.Join(err, l.awaited(state))
 	}
 	return err
+}
+
+// awaited says what keeps the lineup apart, if anything.
+func (l lineup) awaited(state plan.State) error {
+	heir, parted, _ := l.compare(state)
+	if len(parted) == 0 {
+		return nil
+	}
+	former, g := state.Find(plan.Ref{ID: l.Primary})
+	if state.Groups[g].Primary.ID == former.ID && former.Keys > 0 {
+		return fmt.Errorf("no slot can move until %s has rejoined the group of %s; it has %d keys from before it was replaced, "+
+			"so check that you need none of them, and send it FLUSHALL", former, heir, former.Keys)
+	}
+	return fmt.Errorf("no slot can move until %s has rejoined the group of %s, or is removed", parted[0], heir)
 }

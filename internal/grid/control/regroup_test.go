@@ -112,7 +112,7 @@ func TestWhoIsPartedFromALineup(t *testing.T) {
 		"its heir's silent replica": {groups: []plan.Group{owner("heir", silent)}, settled: true},
 		"removed":                   {groups: []plan.Group{owner("heir")}, settled: true},
 		"given slots":               {groups: []plan.Group{owner("heir"), owner("old")}, settled: true},
-		"being given a slot":        {groups: []plan.Group{owner("heir"), {Primary: up("old"), Importing: true}}, settled: true},
+		"importing since a restart": {groups: []plan.Group{owner("heir"), {Primary: up("old"), Importing: true}}, parted: []plan.Server{up("old")}},
 		"drained":                   {groups: []plan.Group{owner("other"), {Primary: up("old"), Replicas: []plan.Server{up("heir")}}}, settled: true},
 		"a replica has migrated":    {groups: []plan.Group{owner("old", up("heir")), owner("other", up("spare"))}, settled: true},
 		"an empty primary":          {groups: []plan.Group{owner("heir"), {Primary: up("old")}}, parted: []plan.Server{up("old")}},
@@ -127,6 +127,40 @@ func TestWhoIsPartedFromALineup(t *testing.T) {
 		if !slices.Equal(parted, c.parted) || len(parted) > 0 && heir.ID != "heir" || settled != c.settled {
 			t.Errorf("%s: %v should follow %v; settled: %t", name, parted, heir, settled)
 		}
+	}
+}
+
+func TestAReplicaInTheWrongGroupLeavesItOnlyWhenThatIsSafe(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		problem        string
+		linked, leaves bool
+	}{
+		"in sync":                {linked: true, leaves: true},
+		"yet to get its copy":    {},
+		"its primary is frozen":  {problem: "no reply", linked: true},
+		"its primary has exited": {problem: "connection refused"},
+	} {
+		state := plan.State{Groups: []plan.Group{{
+			Primary:  plan.Server{Ref: plan.Ref{ID: "other"}, Problem: c.problem},
+			Replicas: []plan.Server{{Ref: plan.Ref{ID: "old"}, Linked: c.linked}},
+			Slots:    slotZero,
+		}, {Primary: plan.Server{Ref: plan.Ref{ID: "heir"}}, Slots: slotZero}}}
+		l := lineup{Primary: "old", Replicas: []string{"heir"}}
+		if leaves, err := l.mayLeave(state), l.awaited(state); leaves != c.leaves || err == nil {
+			t.Errorf("%s: it may leave: %t; a move gets %v", name, leaves, err)
+		}
+	}
+}
+
+func TestAMoveNamesTheKeysThatKeepAFormerPrimaryOut(t *testing.T) {
+	t.Parallel()
+	state := plan.State{Groups: []plan.Group{
+		{Primary: plan.Server{Ref: plan.Ref{ID: "heir"}}, Slots: slotZero},
+		{Primary: plan.Server{Ref: plan.Ref{ID: "old"}, Keys: 7}},
+	}}
+	if err := (lineup{Primary: "old", Replicas: []string{"heir"}}).awaited(state); err == nil || !strings.Contains(err.Error(), "has 7 keys") {
+		t.Error(err)
 	}
 }
 
