@@ -24,7 +24,7 @@ func (c *client) changeFunctions(in *invocation) bool {
 		p.functions.Lock()
 		defer p.functions.Unlock()
 		err = p.durably(ctx, func() error {
-			replies, errs := askEach(ctx, p.grid, primariesOf(topology), args)
+			replies, errs := p.grid.AskEach(ctx, topology.Primaries(), args)
 			reply = replies[0]
 			for _, err := range errs {
 				if _, refused := errors.AsType[resp.Error](err); (err == nil) != (errs[0] == nil) || err != nil && !refused {
@@ -55,7 +55,7 @@ func (p *Proxy) copyFunctions(ctx context.Context, addr string) {
 	patience, cancel := context.WithTimeout(ctx, libraryPatience)
 	defer cancel()
 	topology := p.grid.Topology()
-	lists, _ := askEach(patience, p.grid, primariesOf(topology), []string{"FUNCTION", "LIST"})
+	lists, _ := p.grid.AskEach(patience, topology.Primaries(), []string{"FUNCTION", "LIST"})
 	source := slices.IndexFunc(lists, func(list resp.Value) bool { return list.Len() > 0 })
 	if source < 0 {
 		return

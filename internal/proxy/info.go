@@ -55,7 +55,7 @@ func (c *client) info(in *invocation) bool {
 func (p *Proxy) gridInfo(ctx context.Context, section string) []resp.Value {
 	ctx, cancel := context.WithTimeout(ctx, suspectSilence)
 	defer cancel()
-	replies, errs := askEach(ctx, p.grid, primariesOf(p.grid.Topology()), []string{"INFO", section})
+	replies, errs := p.grid.AskEach(ctx, p.grid.Topology().Primaries(), []string{"INFO", section})
 	if errors.Join(errs...) != nil {
 		return nil
 	}

@@ -76,11 +76,11 @@ func (c *client) scan(in *invocation) bool {
 
 // scanPage runs SCAN on the server that a cursor stands at. It overwrites the cursor in args.
 func (p *Proxy) scanPage(ctx context.Context, topology *grid.Topology, cursor uint64, args []string) (next uint64, keys resp.Value, err error) {
-	place, own, primaries := cursor%(1<<placeBits), cursor>>placeBits, primariesOf(topology)
+	place, own, primaries := cursor%(1<<placeBits), cursor>>placeBits, topology.Primaries()
 	var receivers []string
 	at := int(place - layoutOf(topology, nil))
 	if cursor != 0 && (at < 0 || at >= len(primaries)) {
-		if receivers, err = p.receivers(ctx, topology); err != nil {
+		if receivers, err = p.grid.Receivers(ctx, topology); err != nil {
 			return 0, nil, err
 		}
 		at = int(place - layoutOf(topology, receivers))
@@ -96,7 +96,7 @@ func (p *Proxy) scanPage(ctx context.Context, topology *grid.Topology, cursor ui
 	}
 	if own = uint64(page.Index(0).Int()); own == 0 {
 		if at++; at == len(primaries) {
-			receivers, err = p.receivers(ctx, topology)
+			receivers, err = p.grid.Receivers(ctx, topology)
 		}
 	}
 	if at == len(primaries)+len(receivers) {

@@ -70,7 +70,7 @@ func (p *Proxy) findNewcomers(client *grid.Client) (found []string) {
 	for _, group := range p.grid.Topology().Groups {
 		replicas = append(replicas, group.Replicas...)
 	}
-	infos, _ := askEach(ctx, client, replicas, []string{"INFO", "replication"})
+	infos, _ := client.AskEach(ctx, replicas, []string{"INFO", "replication"})
 	for i, info := range infos {
 		if infoField(info, "master_link_down_since_seconds") == "-1" {
 			found = append(found, replicas[i])
@@ -79,7 +79,7 @@ func (p *Proxy) findNewcomers(client *grid.Client) (found []string) {
 	// With a factor of 0, a replica stands for election however old its data.
 	ctx, cancel = context.WithTimeout(p.life, newcomerPatience)
 	defer cancel()
-	factors, _ := askEach(ctx, client, found, []string{"CONFIG", "GET", "cluster-replica-validity-factor"})
+	factors, _ := client.AskEach(ctx, found, []string{"CONFIG", "GET", "cluster-replica-validity-factor"})
 	for i, factor := range slices.Backward(factors) {
 		if factor.Index(1).Int() == 0 {
 			found = slices.Delete(found, i, i+1)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
-	"sync"
 
 	"github.com/sidingdb/siding/internal/clock"
 	"github.com/sidingdb/siding/internal/grid"
@@ -47,22 +46,11 @@ func texts(args [][]byte) []string {
 	return copies
 }
 
-// askEach sends a command once to each server, and returns their replies and errors.
-func askEach(ctx context.Context, client *grid.Client, addrs, args []string) ([]resp.Value, []error) {
-	replies, errs := make([]resp.Value, len(addrs)), make([]error, len(addrs))
-	var asking sync.WaitGroup
-	for i, addr := range addrs {
-		asking.Go(func() { replies[i], errs[i] = client.CommandAt(ctx, addr, args...) })
-	}
-	asking.Wait()
-	return replies, errs
-}
-
 // askAll returns every group's reply to a command that is safe to repeat, or else an error.
 func (p *Proxy) askAll(ctx context.Context, args ...string) (replies []resp.Value, err error) {
 	err = p.persist(ctx, func(topology *grid.Topology) error {
 		var errs []error
-		replies, errs = askEach(ctx, p.grid, primariesOf(topology), args)
+		replies, errs = p.grid.AskEach(ctx, topology.Primaries(), args)
 		return errors.Join(errs...)
 	})
 	return replies, err

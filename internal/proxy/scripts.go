@@ -223,7 +223,7 @@ func (c *client) scriptFlush(in *invocation) bool {
 func (c *client) killScripts(in *invocation) bool {
 	p, args := c.loop.proxy, texts(in.args)
 	return c.offload(in.command, func(ctx context.Context) ([]byte, error) {
-		_, errs := askEach(ctx, p.grid, primariesOf(p.grid.Topology()), args)
+		_, errs := p.grid.AskEach(ctx, p.grid.Topology().Primaries(), args)
 		worst := errs[0]
 		for _, err := range errs {
 			if err == nil {

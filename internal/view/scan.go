@@ -1,7 +1,6 @@
 package view
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,8 +12,8 @@ import (
 )
 
 // Scan passes each row of a view to use, in no order, with a name that no other row has. It fails unless
-// every slot was complete both before and after. It is no snapshot: a row that changes meanwhile may
-// come in either state, and a row may come twice. The bytes are valid only during the call.
+// every slot was complete, and on the same server, both before and after. It is no snapshot: a row that changes
+// meanwhile may come in either state, and a row may come twice. The bytes are valid only during the call.
 func (r *Reader) Scan(ctx context.Context, view string, use func(name, row []byte) error) error {
 	views, err := r.reload(ctx)
 	if err != nil {
@@ -30,7 +29,9 @@ func (r *Reader) Scan(ctx context.Context, view string, use func(name, row []byt
 	f := newFetch(v)
 	defer f.release()
 	if err = r.checkAllSlots(ctx, f); err == nil {
-		err = r.scanGroups(ctx, f, use)
+		err = r.client.Scan(ctx, []string{"MATCH", v.rowPrefix + "*", "COUNT", "5000"}, func(keys resp.Value) error {
+			return r.scanKeys(ctx, f, keys.Body(), use)
+		})
 	}
 	if err == nil {
 		err = r.checkAllSlots(ctx, f)
@@ -48,29 +49,6 @@ func (r *Reader) checkAllSlots(ctx context.Context, f *fetch) error {
 	}
 	_, err := f.run(ctx, r.client)
 	return err
-}
-
-func (r *Reader) scanGroups(ctx context.Context, f *fetch, use func(name, row []byte) error) error {
-	topology, err := r.client.Refresh(ctx)
-	if err != nil {
-		return err
-	}
-	for _, group := range topology.Groups {
-		for cursor := ""; cursor != "0"; {
-			reply, err := r.client.CommandAt(ctx, group.Primary, "SCAN", cmp.Or(cursor, "0"), "MATCH", f.view.rowPrefix+"*", "COUNT", "5000")
-			if err != nil {
-				return fmt.Errorf("list the keys of view %q: %w", f.view.Name, err)
-			}
-			next, keys := cutBulk(reply.Body())
-			if cursor = string(next); cursor == "" {
-				return fmt.Errorf("list the keys of view %q: %s gave no cursor", f.view.Name, group.Primary)
-			}
-			if err := r.scanKeys(ctx, f, resp.Value(keys).Body(), use); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
 }
 
 // scanKeys reads hashes without their marks, which Scan reads for all slots at once.

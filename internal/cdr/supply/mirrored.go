@@ -43,7 +43,7 @@ type sink func(row gjson.Result) error
 // its rows. If that is not have, the sink that start returned last has been given exactly those rows.
 //
 // A reading is no snapshot, so it counts only if the one before it found the same: a transaction that is
-// half applied, or a slot on the move, does not look the same twice.
+// half applied does not look the same twice.
 func (s *Source) rescan(ctx context.Context, user, view string, have uint64, start func() sink) (uint64, error) {
 	ctx, cancel := context.WithTimeout(ctx, scanPatience)
 	defer cancel()

@@ -7,10 +7,7 @@ import (
 	"fmt"
 	"iter"
 	"slices"
-	"strings"
 	"unique"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/sidingdb/siding/internal/grid"
 	"github.com/sidingdb/siding/internal/resp"
@@ -198,41 +195,9 @@ func (s *Store) Scan(ctx context.Context, prefixes []string, visit func(key []by
 	return scan(ctx, s.reader, prefixes, visit)
 }
 
-// errMoving means that a scan cannot be trusted: a key that moves from a server still to be scanned
-// to one already done is seen on neither.
-var errMoving = errors.New("slots are moving between the grid's groups")
-
 func scan(ctx context.Context, client *grid.Client, prefixes []string, visit func(key []byte) error) error {
-	before, err := settledTopology(ctx, client)
-	if err != nil {
-		return err
-	}
-	wanted, turn := newPrefixSet(prefixes), make(chan struct{}, 1)
-	servers, scanning := errgroup.WithContext(ctx)
-	for _, group := range before.Groups {
-		servers.Go(func() error {
-			for cursor := "0"; ; {
-				page, err := client.CommandAt(scanning, group.Primary, "SCAN", cursor, "COUNT", pageSize)
-				if err != nil {
-					return err
-				}
-				turn <- struct{}{}
-				err = wanted.visitMatches(page.Index(1), visit)
-				<-turn
-				if cursor = string(page.Index(0).Bytes()); err != nil || cursor == "0" {
-					return err
-				}
-			}
-		})
-	}
-	if err := servers.Wait(); err != nil {
-		return err
-	}
-	after, err := settledTopology(ctx, client)
-	if err == nil && !after.Equal(before) {
-		return errMoving
-	}
-	return err
+	wanted := newPrefixSet(prefixes)
+	return client.Scan(ctx, []string{"COUNT", pageSize}, func(keys resp.Value) error { return wanted.visitMatches(keys, visit) })
 }
 
 // A prefixSet matches keys in a time that does not grow with the number of views.
@@ -261,22 +226,4 @@ func (s *prefixSet) visitMatches(keys resp.Value, visit func(key []byte) error) 
 		}
 	}
 	return nil
-}
-
-// settledTopology returns the topology, unless a slot is being moved key by key.
-func settledTopology(ctx context.Context, client *grid.Client) (*grid.Topology, error) {
-	topology, err := client.Refresh(ctx)
-	if err != nil || !topology.Cluster {
-		return topology, err
-	}
-	for _, group := range topology.Groups {
-		nodes, err := client.CommandAt(ctx, group.Primary, "CLUSTER", "NODES")
-		if err != nil {
-			return nil, err
-		}
-		if strings.Contains(string(nodes.Bytes()), "->-") {
-			return nil, errMoving
-		}
-	}
-	return topology, nil
 }

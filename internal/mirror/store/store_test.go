@@ -160,7 +160,7 @@ func TestScanIsRefusedWhileASlotMoves(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if err := scan(); !errors.Is(err, errMoving) {
+	if err := scan(); !errors.Is(err, grid.ErrMoving) {
 		t.Errorf("during the move: %v", err)
 	}
 	if err := errors.Join(move.Finish(ctx), servers.Settle(ctx), scan()); err != nil || len(keys) != 1 || keys[0] != "v:a" {
