@@ -99,10 +99,13 @@ func (c *Client) Scan(ctx context.Context, options []string, visit func(keys res
 				if err != nil {
 					return err
 				}
+				if cursor = string(page.Index(0).Bytes()); cursor == "" {
+					return serverError(addr, errors.New("its reply to SCAN has no cursor"))
+				}
 				turn.Lock()
 				err = visit(page.Index(1))
 				turn.Unlock()
-				if cursor = string(page.Index(0).Bytes()); err != nil || cursor == "0" {
+				if err != nil || cursor == "0" {
 					return err
 				}
 			}
@@ -126,12 +129,12 @@ func (c *Client) holders(ctx context.Context, topology *Topology) (runs []string
 	} else if len(receivers) > 0 {
 		return nil, ErrMoving
 	}
-	replies, errs := c.AskEach(ctx, topology.Primaries(), []string{"INFO", "server"})
-	if err := errors.Join(errs...); err != nil {
-		return nil, err
-	}
-	for _, reply := range replies {
-		runs = append(runs, server.ParseFields(string(reply.Bytes()))["run_id"])
+	for _, addr := range topology.Primaries() {
+		info, err := c.Info(ctx, addr, "server")
+		if err != nil {
+			return nil, err
+		}
+		runs = append(runs, info["run_id"])
 	}
 	return runs, nil
 }
